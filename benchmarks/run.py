@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("vacuum", "kills", "presets", "search", "population", "sweeps", "pong")
+NAMES = ("speed", "vacuum", "kills", "presets", "search", "population", "sweeps", "pong")
 
 if __name__ == "__main__":
     for name in sys.argv[1:2] or NAMES:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tidyrl.core.record import Record
+from tidyrl.envs.batch import BatchEnv
 from tidyrl.envs.filters import Filter
 
 PRIZE = 1.0
@@ -260,3 +261,24 @@ def exotic_encoder(shapes):
 
 def perfect_guess(observation):
     return int(observation[0] > 0)
+
+
+class Tally(BatchEnv):
+    """Adds up its actions, of which only 2 is legal."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, num_envs, width=1):
+        self.totals = np.zeros((num_envs, width))
+
+    def reset(self, rows, seeds):
+        self.totals[rows] = 0
+        return self.totals
+
+    def step(self, rows, actions):
+        self.totals[rows, 0] += actions[rows]
+        return self.totals, actions, np.zeros_like(rows), {"total": self.totals[:, 0]}
+
+    def action_masks(self):
+        return np.tile([False, False, True], (len(self.totals), 1))

@@ -9,7 +9,7 @@ from tidyrl.core.protocols import Learner, Policy, Recorder
 from tidyrl.core.record import Record
 from tidyrl.core.settings import bounded
 from tidyrl.runs.checkpoints import Shelf
-from tidyrl.runs.history import Entry, History
+from tidyrl.runs.history import ACTIVITIES, Entry, History
 
 # Curves get about this many points, and more in a run so long that they would be further apart.
 CURVE_POINTS = 200
@@ -62,6 +62,7 @@ class Training:
             before = self.learner.steps
             with history.timing("learning"):
                 record = self.learner.iterate()
+            history.spend(self.learner.clock.seconds)
             history.pending = (Record.of_totals(history.pending) | record).totals
             validation = None
             if self._passed(validate_every, before):
@@ -116,6 +117,8 @@ class Training:
         values = _finite(Record.of_totals(history.pending))
         values |= {f"validation/{name}": value for name, value in validation.items()}
         values["speed/steps_per_s"] = history.steps_per_s(steps)
+        if validation:
+            values |= {f"seconds/{name}": history.seconds.get(name, 0.0) for name in ACTIVITIES}
         history.pending = {}
         history.curves.append({"step": steps, **values})
         recorder.write(steps, values)

@@ -29,7 +29,7 @@ def test_a_step_is_four_emulator_frames_and_stays_uint8():
     step, record = env.step(Action.choice([2]))
     assert emulator.getEpisodeFrameNumber() - before == 4
     assert (step.observation["obs"].shape, record["pressed/RIGHT"]) == ((1, 4, 84, 84), 1)
-    assert Rollout(env.spec, 2, 1, 0).observation["obs"].dtype == np.uint8
+    assert Rollout(env.spec, 2, 1, 0, np.asarray).observation["obs"].dtype == np.uint8
     with pytest.raises(UserError, match=r"no action 6\. They are 0 to 5"):
         env.step(Action.choice([6]))
 

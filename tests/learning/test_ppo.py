@@ -66,8 +66,7 @@ def test_a_lost_life_ends_the_learners_episode_only():
     agent.iterate()
     step, _ = agent.experience.env.step(agent.choose())
     agent.observe(step._replace(info={LIFE_LOST: np.array([True, False])}))
-    assert agent.rollout.ended[0].tolist() == [True, False]
-    assert agent.rollout.final_value[0].tolist() == [0, 0]
+    assert agent.rollout.terminated[0].tolist() == [True, False]
 
 
 def test_clipping_stops_the_gradient_only_where_the_ratio_has_gone_too_far():
@@ -103,7 +102,7 @@ def test_schedules():
 
 @pytest.mark.parametrize("length", [1, 4])
 def test_an_epoch_holds_each_sample_once_in_consecutive_sequences(length):
-    batches = list(minibatches((8, 3), length, 10, np.random.default_rng(0), torch.device("cpu")))
+    batches = list(minibatches((8, 3), length, 10, 1, np.random.default_rng(0), torch.as_tensor))
     assert sorted(torch.cat(batches, dim=1).flatten().tolist()) == list(range(24))
     assert all((batch.diff(dim=0) == 3).all() for batch in batches)
 
@@ -161,6 +160,8 @@ def test_eval_mode_is_greedy_and_learns_nothing():
     ("name", "settings", "model"),
     [
         ("CartPole-v1", {}, {}),
+        ("Pendulum-v1", {}, {}),
+        ("CartPole-v1", {}, {"critic": "shared"}),
         ("Guess", {"filters": ("sticky", "frame_stack")}, {"memory": "lstm"}),
         ("Pendulum-v1", {"filters": ("rescale",)}, {"encoder": "toys:dropout_encoder"}),
     ],

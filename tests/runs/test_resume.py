@@ -25,7 +25,7 @@ def assert_one_whole_run(project, summary):
     (run,) = [run for run in project.runs() if run.info.run_id != project.reference["run_id"]]
     assert (run.info.run_id, run.info.status) == (summary["run_id"], "FINISHED")
     assert summary["weights_sha256"] == project.reference["weights_sha256"]
-    for name in run.data.metrics.keys() - {"speed/steps_per_s"}:
+    for name in (key for key in run.data.metrics if not key.startswith(("speed/", "seconds/"))):
         ours, theirs = (
             sorted(
                 (m.step, m.value) for m in project.mlflow.get_metric_history(each["run_id"], name)

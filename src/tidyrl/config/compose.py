@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from tidyrl.config.parent import parent_of
 from tidyrl.config.presets import GROUPS, check_choice, choices, conf_folders
 from tidyrl.config.schema import Config, check
 from tidyrl.config.yaml_files import read_params
@@ -34,11 +35,9 @@ def for_training(typed: Mapping[str, Any]) -> Composed:
     """`typed` is what the command line set. A parent run's settings replace the preset's."""
     chosen = merge(read_params(), typed)
     config = check(_layered(chosen))
-    resume, init_from = config.train.resume, config.train.init_from
-    if resume and init_from:
-        raise UserError("train.resume and train.init_from are both set. Choose one.")
-    if resume:
-        parent = find_checkpoint(resume, "train.resume", "final").checkpoint.config
+    checkpoint = parent_of(config.train)
+    parent = checkpoint.config if checkpoint else {}
+    if config.train.resume:
         chosen = _adopt(parent, ("task", "algo", "seed"), chosen, typed)
         inherited = merge(parent, {"train": {"init_from": None}})
         config = check(_layered(chosen, inherited))
@@ -48,8 +47,7 @@ def for_training(typed: Mapping[str, Any]) -> Composed:
                     f"{key}={new}: the run that train.resume extends has {old}. "
                     "Leave it, or use train.init_from to start from its weights."
                 )
-    elif init_from:
-        parent = find_checkpoint(init_from, "train.init_from").checkpoint.config
+    elif config.train.init_from:
         chosen = _adopt(parent, ("task",), chosen, typed)
         own = check(_layered(chosen))
         inherited = {"model": parent["model"]}

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from tidyrl.config.parent import parent_of
 from tidyrl.config.schema import TRAINING_KEYS, Config
 from tidyrl.config.yaml_files import write_yaml
+from tidyrl.core import source
 from tidyrl.core.files import digest, sha256
 from tidyrl.envs.task import TASKS
 from tidyrl.envs.vacuum.maps import read_map
-from tidyrl.runs import provenance, source
-from tidyrl.runs.refs import find_checkpoint
+from tidyrl.runs import provenance
 
 STAGE_KEYS = {
     "train": (*TRAINING_KEYS, "trust"),
@@ -59,12 +60,8 @@ def write_resolved(folder: Path, config: Config, env_packages: Iterable[str]) ->
 
 
 def _inputs(stage: str, config: Config) -> str | None:
-    if stage == "train" and config.train.resume:
-        return find_checkpoint(
-            config.train.resume, "train.resume", "final"
-        ).checkpoint.weights_sha256
-    if stage == "train" and config.train.init_from:
-        return find_checkpoint(config.train.init_from, "train.init_from").checkpoint.weights_sha256
+    if stage == "train" and (parent := parent_of(config.train)):
+        return parent.weights_sha256
     if stage == "evaluate" and config.eval.maps:
         return sha256(b"".join(read_map(Path(name)).tobytes() for name in config.eval.maps))
     return None

@@ -1,19 +1,43 @@
 """Guards on what an env hands to a policy."""
 
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from tidyrl.core.errors import TidyError
 from tidyrl.core.spec import ActionSpec
-from tidyrl.core.step import Array, Observation
+from tidyrl.core.step import Array, Observation, Step
 
 
 class BadValueError(TidyError):
     """A value that nothing can be learnt from."""
 
 
+@contextmanager
+def at_step(steps: Callable[[], int]) -> Iterator[None]:
+    try:
+        yield
+    except BadValueError as error:
+        raise BadValueError(f"At step {steps()}, {error}.") from None
+
+
+def check_step(spec: ActionSpec, step: Step, done: Array) -> None:
+    check_view(spec, step.observation, step.mask, ~done)
+    check_finite({"reward": step.reward}, "the {}")
+
+
+def check_view(spec: ActionSpec, observation: Observation, mask: Array, running: Array) -> None:
+    check_finite(observation, "observation {!r}")
+    check_masks(spec, mask, running)
+
+
 def check_finite(arrays: Observation, what: str) -> None:
     for name, array in arrays.items():
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
+        # The sum of squares is the quickest test, but huge values fail it too.
+        suspect = array.dtype.kind == "f" and not math.isfinite(np.vdot(array, array))
+        if suspect and not np.isfinite(array).all():
             index = tuple(np.argwhere(~np.isfinite(array))[0])
             value = "NaN" if np.isnan(array[index]) else "infinite"
             raise BadValueError(f"{what.format(name)} is {value} in env row {index[0]}")
@@ -21,6 +45,8 @@ def check_finite(arrays: Observation, what: str) -> None:
 
 def check_masks(spec: ActionSpec, mask: Array, running: Array) -> None:
     """Every running row needs a legal action in each branch."""
+    if 0 not in mask.tobytes():
+        return
     for branch, columns in enumerate(spec.slices):
         stuck = running & ~mask[:, columns].any(axis=1)
         if stuck.any():

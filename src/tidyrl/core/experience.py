@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from tidyrl.core.checks import BadValueError, check_finite, check_masks
+from tidyrl.core.checks import at_step, check_step, check_view
+from tidyrl.core.clock import Clock
 from tidyrl.core.protocols import Agent, Env
-from tidyrl.core.record import Record
+from tidyrl.core.record import Record, episode_record
 from tidyrl.core.replay import Trail
 from tidyrl.core.state import State
-from tidyrl.core.step import LIFE_LOST, Array, Observation, Step
+from tidyrl.core.step import LIFE_LOST, Array, Step
 
 
 class Experience:
@@ -17,6 +18,7 @@ class Experience:
         self.env = env
         self.trail = Trail(env.num_envs)
         self.returns = np.zeros(env.num_envs)
+        self.clock = Clock()
         self.steps = 0
         self.next_episode = 0
         # How many episodes had to be restarted, because their replay diverged.
@@ -24,48 +26,44 @@ class Experience:
 
     def until_optimised(self, agent: Agent) -> Record:
         """Step the env until the agent's `observe` returns a Record."""
-        record = Record()
-        try:
+        record, finished, lap = Record(), [], self.clock.lap
+        self.clock.start()
+        with at_step(lambda: self.steps):
             if self.next_episode == 0:
                 self._restart(agent, np.ones(self.env.num_envs, bool))
-            while True:
+            optimised = None
+            while optimised is None:
                 action = agent.choose()
+                lap("acting")
                 step, env_record = self.env.step(action)
+                lap("env")
                 self.steps += self.env.num_envs
                 done = step.done
-                self._check(step.observation, step.mask, ~done)
-                check_finite({"reward": step.reward}, "the {}")
+                check_step(self.env.spec.action, step, done)
                 self.trail.extend(action, step)
                 self.returns += step.reward
-                record |= env_record
+                if env_record.totals:
+                    record |= env_record
                 optimised = agent.observe(step)
-                if done.any():
-                    record |= self._results(step, done)
+                lap("acting" if optimised is None else "update")
+                if np.count_nonzero(done):
+                    finished.append(self._results(step, done))
                     self._restart(agent, done)
-                if optimised is not None:
-                    return record | optimised
-        except BadValueError as error:
-            raise BadValueError(f"At step {self.steps}, {error}.") from None
+                    lap("env")
+        return record | optimised | episode_record(finished)
 
-    def _results(self, step: Step, done: Array) -> Record:
+    def _results(self, step: Step, done: Array) -> dict[str, Array]:
         results = {"return": self.returns, "length": self.trail.lengths, **step.info}
-        results.pop(LIFE_LOST, None)
-        return Record(
-            {f"episode/{name}": row[done & ~np.isnan(row)] for name, row in results.items()}
-        )
+        return {name: row[done] for name, row in results.items() if name != LIFE_LOST}
 
     def _restart(self, agent: Agent, rows: Array) -> None:
-        episodes = self.next_episode + np.cumsum(rows) - 1
-        self.next_episode += int(rows.sum())
+        episodes = rows.cumsum() + (self.next_episode - 1)
+        self.next_episode = int(episodes[-1]) + 1
         observation, mask = self.env.reset(rows, episodes)
-        self._check(observation, mask, rows)
+        check_view(self.env.spec.action, observation, mask, rows)
         self.trail.begin(rows, episodes, observation, mask)
         self.returns[rows] = 0
         agent.begin(rows, observation, mask)
-
-    def _check(self, observation: Observation, mask: Array, running: Array) -> None:
-        check_finite(observation, "observation {!r}")
-        check_masks(self.env.spec.action, mask, running)
 
     def state_dict(self) -> State:
         return {

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tidyrl.core.clock import Clock
 from tidyrl.core.record import Record
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.state import State
@@ -87,6 +88,10 @@ class Learner(Protocol):
 
     @property
     def policy(self) -> Policy: ...
+
+    @property
+    def clock(self) -> Clock:
+        """How the last iteration's time was split between `env`, `acting` and `update`."""
 
     def iterate(self) -> Record:
         """Gather experience and improve the policy, once."""

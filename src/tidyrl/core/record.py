@@ -1,6 +1,6 @@
 """Named values on their way to a Recorder."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Record(Mapping[str, float]):
         for name, values in (samples or {}).items():
             array = np.asarray(values)
             if array.size:
-                self.totals[name] = (float(array.sum(dtype=np.float64)), array.size)
+                self.totals[name] = (float(np.add.reduce(array, None, np.float64)), array.size)
 
     @classmethod
     def of_totals(cls, totals: Mapping[str, tuple[float, int]]) -> "Record":
@@ -42,3 +42,10 @@ class Record(Mapping[str, float]):
 
     def __repr__(self) -> str:
         return f"Record({dict(self)})"
+
+
+def episode_record(tables: Sequence[Mapping[str, Array]]) -> Record:
+    """The results of finished episodes, less the NaN of those that did not report one."""
+    names = dict.fromkeys(name for table in tables for name in table)
+    columns = {name: np.concatenate([t[name] for t in tables if name in t]) for name in names}
+    return Record({f"episode/{name}": each[~np.isnan(each)] for name, each in columns.items()})

@@ -10,12 +10,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from tidyrl.core.compiled import compiled
 from tidyrl.core.protocols import Env
 from tidyrl.core.seeding import stream
 from tidyrl.core.state import State
 from tidyrl.core.step import Action, Array, Observation, Step
 
-_ODD_MULTIPLIER = np.uint32(2654435761)
+_ODD_MULTIPLIER = 2654435761
 
 
 class Trail:
@@ -26,19 +27,20 @@ class Trail:
         self.lengths = np.zeros(num_envs, np.int64)
         self.hashes = np.zeros(num_envs, np.uint32)
         self.actions: deque[Action] = deque()
+        self.all_rows = np.ones(num_envs, bool)
 
     def begin(self, rows: Array, episodes: Array, observation: Observation, mask: Array) -> None:
-        self.episodes[rows] = episodes[rows]
+        np.copyto(self.episodes, episodes, where=rows)
         self.lengths[rows] = 0
-        self.hashes[rows] = _hash_rows(mask, *observation.values())[rows]
+        _mix(self.hashes, rows, 0, *_bytes_of(mask, *observation.values()))
         for _ in range(len(self.actions) - self.lengths.max()):
             self.actions.popleft()
 
     def extend(self, action: Action, step: Step) -> None:
         self.actions.append(action)
         self.lengths += 1
-        seen = _hash_rows(step.reward, step.done, step.mask, *step.observation.values())
-        self.hashes = self.hashes * _ODD_MULTIPLIER + seen
+        seen = _bytes_of(step.reward, step.done, step.mask, *step.observation.values())
+        _mix(self.hashes, self.all_rows, _ODD_MULTIPLIER, *seen)
 
     def state_dict(self) -> State:
         return {
@@ -68,14 +70,33 @@ class Trail:
         return observation, mask, self.hashes != state["hashes"]
 
 
-def _hash_rows(*arrays: Array) -> Array:
-    """A 32-bit linear hash of the bytes of each row."""
-    rows = [np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8) for array in arrays]
-    padding = np.zeros((len(rows[0]), -sum(row.shape[1] for row in rows) % 4), np.uint8)
-    words = np.concatenate([*rows, padding], axis=1).view(np.uint32)
-    return words @ _coefficients(words.shape[1])
+def _bytes_of(*arrays: Array) -> tuple[bytes, Array, Array]:
+    """The arrays' bytes end to end, the width of each one's rows, and a weight for each column."""
+    data = [array.tobytes() for array in arrays]
+    return b"".join(data), *_columns(tuple(map(len, data)), len(arrays[0]))
 
 
 @lru_cache
-def _coefficients(count: int) -> Array:
-    return stream(0, "row hash").integers(2**32, size=count, dtype=np.uint32) | np.uint32(1)
+def _columns(sizes: tuple[int, ...], rows: int) -> tuple[Array, Array]:
+    """A row is hashed as little-endian 32-bit words, each times a random odd number."""
+    widths = np.array(sizes) // rows
+    odd = stream(0, "row hash").integers(2**32, size=-(-widths.sum() // 4), dtype=np.uint32) | 1
+    return widths, (odd[:, None] << np.array([0, 8, 16, 24], np.uint32)).ravel()
+
+
+@compiled
+def _mix(
+    hashes: Array, rows: Array, carry: int, data: bytes, widths: Array, weights: Array
+) -> None:
+    """In the chosen rows: hash = hash * carry + the weighted sum of the row's bytes."""
+    values = np.frombuffer(data, np.uint8)
+    for row in range(len(hashes)):
+        if rows[row]:
+            total, column = np.uint32(hashes[row] * carry), 0
+            for width in widths:
+                start = np.uint64(column * len(hashes) + row * width)
+                for i in range(np.uint64(width)):
+                    weight = weights[np.uint64(column) + i]
+                    total = np.uint32(total + np.uint32(values[start + i] * weight))
+                column += width
+            hashes[row] = total

@@ -27,10 +27,17 @@ def episode_seed(split: Split, run_seed: int, episode: int) -> int:
     the whole fits in 31 bits, which every env accepts.
     """
     block, offset = divmod(episode, _BLOCK)
-    seeds = _seed_block(split, run_seed if split == "train" else 0, block)
-    return int(seeds[offset]) << 2 | SPLITS.index(split)
+    return _seed_block(split, run_seed if split == "train" else 0, block)[offset]
+
+
+def episode_seeds(split: Split, run_seed: int, episodes: Array, rows: Array) -> Array:
+    """The seeds of the episodes in the chosen rows, and 0 in the others."""
+    seeds = np.zeros(len(rows), np.int64)
+    seeds[rows] = [episode_seed(split, run_seed, each) for each in episodes[rows].tolist()]
+    return seeds
 
 
 @lru_cache(maxsize=8)
-def _seed_block(split: Split, seed: int, block: int) -> Array:
-    return stream(seed, f"{split} episodes", block).integers(2**29, size=_BLOCK)
+def _seed_block(split: Split, seed: int, block: int) -> list[int]:
+    drawn = stream(seed, f"{split} episodes", block).integers(2**29, size=_BLOCK)
+    return (drawn << 2 | SPLITS.index(split)).tolist()

@@ -72,8 +72,14 @@ class ActionSpec:
         """Where each branch lies in a mask, or in a row of log-probabilities."""
         return tuple(slice(*ends) for ends in pairwise(accumulate(self.branches, initial=0)))
 
+    @cached_property
+    def _is_plain_choice(self) -> bool:
+        return self.start == (0,) and self.parts == (ActionPart("", (), "int64", False),)
+
     def to_parts(self, discrete: np.ndarray, continuous: np.ndarray) -> list[np.ndarray]:
         """A batch of actions in the env's own arrays: offset, within bounds, shaped and typed."""
+        if self._is_plain_choice:
+            return [discrete[:, 0].copy()]
         remaining = [discrete + np.array(self.start, int), continuous]
         if self.low:
             remaining[1] = continuous.clip(self.low, self.high)
@@ -85,6 +91,13 @@ class ActionSpec:
                 values = values.round()
             arrays.append(values.reshape(-1, *part.shape).astype(part.dtype))
         return arrays
+
+    def as_taken(self, continuous: np.ndarray) -> np.ndarray:
+        """Continuous values as the env gets them, side by side again."""
+        discrete = np.zeros((len(continuous), len(self.branches)), np.int64)
+        parts = zip(self.parts, self.to_parts(discrete, continuous), strict=True)
+        taken = [array.reshape(len(array), -1) for part, array in parts if part.continuous]
+        return np.hstack(taken or [continuous])
 
 
 @dataclass(frozen=True)

@@ -99,10 +99,7 @@ def _compare(chain: Chain, ours: Action, theirs: Action, clear: Array, time: int
         raise ParityError("discrete actions", time)
     spec = chain.source.action
     if spec.low:
-        parts = zip(spec.parts, spec.to_parts(*ours), strict=True)
-        taken = np.hstack(
-            [array.reshape(len(array), -1) for part, array in parts if part.continuous]
-        )
+        taken = spec.as_taken(ours.continuous)
         span = np.subtract(spec.high, spec.low)
         allowed = TOLERANCE * np.maximum(np.where(span < 1e30, span, 1), abs(taken))
         if not (abs(theirs.continuous - taken) <= np.maximum(allowed, TOLERANCE)).all():

@@ -8,6 +8,8 @@ from torch.optim.adam import adam
 
 from tidyrl.core.state import State
 
+BETAS, EPSILON = (0.9, 0.999), 1e-5
+
 
 class Adam:
     def __init__(self, parameters: Sequence[Tensor]) -> None:
@@ -34,11 +36,11 @@ class Adam:
             self.state["steps"],
             fused=True,
             amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
             lr=lr,
             weight_decay=0,
-            eps=1e-5,
+            eps=EPSILON,
             maximize=False,
         )
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tidyrl.core.compiled import compiled
 from tidyrl.core.state import State
 from tidyrl.core.step import Array
 
@@ -17,11 +18,24 @@ def estimate_advantages(
     `next_value` is 0 after a termination. After a time limit it is the value of the final
     observation, because the episode could have gone on.
     """
-    advantage = reward + gamma * next_value - value
-    carried = gamma * gae_lambda * ~ended
-    for t in reversed(range(len(reward) - 1)):
-        advantage[t] += carried[t] * advantage[t + 1]
-    return advantage.astype(np.float32)
+    delta, carried = reward + gamma * next_value - value, float(gamma * gae_lambda) * ~ended
+    return discounted_sums(delta[::-1], carried[::-1], np.zeros(len(delta.T)))[::-1].astype(
+        np.float32
+    )
+
+
+def discounted_sums(terms: Array, carried: Array, before: Array) -> Array:
+    """sums[t] = terms[t] + carried[t] * sums[t - 1], where sums[-1] is `before`."""
+    sums = np.vstack([before, terms])
+    _accumulate(sums, np.ascontiguousarray(carried))
+    return sums[1:]
+
+
+@compiled
+def _accumulate(sums: Array, carried: Array) -> None:
+    for t in range(len(carried)):
+        for row in range(sums.shape[1]):
+            sums[t + 1, row] += carried[t, row] * sums[t, row]
 
 
 def explained_variance(predicted: Array, actual: Array) -> float:
@@ -39,10 +53,10 @@ class RewardScaler:
         self.moments = np.zeros(3)  # of the discounted return: count, sum, sum of squares
 
     def __call__(self, reward: Array, ended: Array) -> Array:
-        returns = np.empty(reward.shape)
-        for t in range(len(reward)):
-            returns[t] = self.gamma * self.discounted + reward[t]
-            self.discounted = returns[t] * ~ended[t]
+        carried = np.full(reward.shape, float(self.gamma))
+        carried[1:] *= ~ended[:-1]
+        returns = discounted_sums(reward, carried, self.discounted)
+        self.discounted = returns[-1] * ~ended[-1]
         self.moments += (returns.size, returns.sum(), np.square(returns).sum())
         _, mean, mean_square = self.moments / self.moments[0]
         # The floor keeps a return that never varies from blowing the rewards up.

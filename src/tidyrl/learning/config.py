@@ -40,6 +40,8 @@ class PPOConfig:
     scale_rewards: bool = True
     # The learner sees rewards clipped to this size. Reported returns never are.
     reward_clip: float | None = bounded(None, gt=0)
+    # Whether to run the network's arithmetic compiled, where the model allows it.
+    fast_path: bool = True
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ from tidyrl.core.seeding import stream
 from tidyrl.core.state import State, load_state, load_weights, save_state
 from tidyrl.core.step import LIFE_LOST, Action, Array, Observation, Step
 from tidyrl.learning.advantages import RewardScaler, estimate_advantages, explained_variance
+from tidyrl.learning.arithmetic import Arithmetic, Placed, takes_fast_path
 from tidyrl.learning.config import PPOConfig
+from tidyrl.learning.fast.arithmetic import FastArithmetic
 from tidyrl.learning.rollout import Batch, Rollout
-from tidyrl.learning.update import Updater
+from tidyrl.learning.update import update
 from tidyrl.models.actor_critic import ActorCritic
 
 
@@ -28,13 +30,14 @@ class PPO:
         self.config, self.policy, self.total_steps = config, model, total_steps
         self.memory_size = model.memory_size
         self.experience = Experience(env)
-        self.rollout = Rollout(
-            env.spec, config.rollout_steps, env.num_envs, model.joint_memory_size
-        )
-        self.update = Updater(model, config, env.num_envs)
+        self.clock = self.experience.clock
+        fast = takes_fast_path(config, model.config, env.spec, model.heads.log_std.device.type)
+        self.arithmetic = (FastArithmetic if fast else Arithmetic)(model, config)
+        place, memory_size = self.arithmetic.place, model.joint_memory_size
+        self.rollout = Rollout(env.spec, config.rollout_steps, env.num_envs, memory_size, place)
         self.scale = RewardScaler(env.num_envs, config.gamma)
         self.action_rng, self.update_rng = stream(seed, "actions"), stream(seed, "updates")
-        self.memory = np.zeros((env.num_envs, model.joint_memory_size), np.float32)
+        self.memory = place(np.zeros((env.num_envs, memory_size), np.float32))
         self.first = np.ones(env.num_envs, bool)
         self.filled = 0
         self.learning = True
@@ -53,69 +56,75 @@ class PPO:
 
     def begin(self, rows: Array, observation: Observation, mask: Array) -> None:
         self.observation, self.mask = observation, mask
-        self.memory[rows] = 0
-        self.first |= rows
+        if self.memory_size:
+            self.memory[self.arithmetic.place(rows)] = 0
+            self.first |= rows
 
-    @torch.no_grad()
     def choose(self) -> Action:
-        model, rollout, t = self.policy, self.rollout, self.filled
-        distribution, value, memory = model.judge(
-            *model.tensors(self.observation, self.mask, self.memory)
-        )
-        action = distribution.action(self.action_rng if self.learning else None)
-        if self.learning:
-            for name, array in self.observation.items():
-                rollout.observation[name][t] = array
-            rollout.mask[t], rollout.memory[t], rollout.first[t] = (
-                self.mask,
-                self.memory,
-                self.first,
-            )
-            rollout.discrete[t], rollout.continuous[t] = action
-            rollout.log_prob[t] = distribution.log_prob(*map(model.tensor, action)).cpu().numpy()
-            rollout.value[t] = value.cpu().numpy()
-        self.memory = memory.cpu().numpy()
-        self.first[:] = False
-        return action
+        if not self.learning:
+            return self._choose_greedily()
+        rollout, t = self.rollout, self.filled
+        observation, mask = self._placed()
+        decision = self.arithmetic.decide(observation, mask, self.memory, self.action_rng)
+        for name, array in observation.items():
+            rollout.observation[name][t] = array
+        rollout.mask[t] = mask
+        rollout.discrete[t], rollout.continuous[t] = decision.action
+        rollout.log_prob[t], rollout.value[t] = decision.log_prob, decision.value
+        if self.memory_size:
+            rollout.memory[t], rollout.first[t] = self.memory, self.first
+            self.memory, self.first[:] = decision.memory, False
+        return decision.action
 
     def observe(self, step: Step) -> Record | None:
         self.observation, self.mask = step.observation, step.mask
         if not self.learning:
             return None
         rollout, t = self.rollout, self.filled
-        terminal = step.terminated | step.info.get(LIFE_LOST, False)
-        cut_short = step.truncated & ~terminal
-        rollout.reward[t], rollout.ended[t] = step.reward, terminal | cut_short
-        rollout.final_value[t] = self._value() * cut_short if cut_short.any() else 0
+        rollout.reward[t] = step.reward
+        rollout.terminated[t], rollout.truncated[t] = step.terminated, step.truncated
+        if LIFE_LOST in step.info:
+            rollout.terminated[t] |= step.info[LIFE_LOST]
+        if np.count_nonzero(step.truncated):
+            rollout.final_value[t] = self._value()
         self.filled = (t + 1) % self.config.rollout_steps
         return None if self.filled else self._learn()
 
     def _learn(self) -> Record:
-        config, rollout = self.config, self.rollout
-        reward = rollout.reward
+        config, rollout, arithmetic = self.config, self.rollout, self.arithmetic
+        reward, ended = rollout.reward, rollout.terminated | rollout.truncated
         if config.reward_clip is not None:
             reward = reward.clip(-config.reward_clip, config.reward_clip)
         if config.scale_rewards:
-            reward = self.scale(reward, rollout.ended)
-        following = np.vstack([rollout.value[1:], self._value()])
-        next_value = np.where(rollout.ended, rollout.final_value, following)
+            reward = self.scale(reward, ended)
+        value, final_value = arithmetic.to_host([rollout.value, rollout.final_value])
+        following = np.vstack([value[1:], arithmetic.to_host([self._value()])])
+        next_value = np.where(rollout.terminated, 0, np.where(ended, final_value, following))
         advantage = estimate_advantages(
-            reward, rollout.value, next_value, rollout.ended, config.gamma, config.gae_lambda
+            reward, value, next_value, ended, config.gamma, config.gae_lambda
         )
-        samples = Batch.of(rollout, advantage, self.policy.heads.log_std.device)
+        samples = Batch.of(rollout, advantage, arithmetic.place)
         # The statistics move first, so that the weights are fitted to those that they will meet.
         self.policy.inputs.update(samples.observation)
+        arithmetic.follow_normaliser()
         progress = min(max(self.steps - advantage.size, 0) / self.total_steps, 1)
-        fit = explained_variance(rollout.value, advantage + rollout.value)
-        return self.update(samples, progress, self.update_rng) | Record(
-            {"ppo/explained_variance": fit}
-        )
+        fit = Record({"ppo/explained_variance": explained_variance(value, advantage + value)})
+        return update(arithmetic, samples, progress, self.update_rng) | fit
+
+    def _placed(self) -> tuple[dict[str, Placed], Placed]:
+        place = self.arithmetic.place
+        return {name: place(array) for name, array in self.observation.items()}, place(self.mask)
+
+    def _value(self) -> Placed:
+        """What the critic makes of the latest observation."""
+        return self.arithmetic.value(*self._placed(), self.memory)
 
     @torch.no_grad()
-    def _value(self) -> Array:
-        """What the critic makes of the latest observation."""
+    def _choose_greedily(self) -> Action:
         inputs = self.policy.tensors(self.observation, self.mask, self.memory)
-        return self.policy.judge(*inputs)[1].cpu().numpy()
+        distribution, _, memory = self.policy.judge(*inputs)
+        self.memory[:] = memory
+        return distribution.action(None)
 
     def act(
         self,
@@ -139,21 +148,23 @@ class PPO:
         """The state between two iterations, when the rollout is empty."""
         return {
             "experience": self.experience.state_dict(),
-            "optimiser": self.update.optimiser.state_dict(),
+            "optimiser": self.arithmetic.optimiser.state_dict(),
             "reward_scale": self.scale.state_dict(),
             "action_rng": self.action_rng.bit_generator.state,
             "update_rng": self.update_rng.bit_generator.state,
-            "memory": self.memory.copy(),
+            "memory": self.arithmetic.to_host([self.memory])[0],
             "first": self.first.copy(),
         }
 
     def load_state_dict(self, weights: dict[str, Array], state: State) -> None:
         self.policy.load_weights(weights)
-        self.update.optimiser.load_state_dict(state["optimiser"])
+        self.arithmetic.follow_normaliser()
+        self.arithmetic.optimiser.load_state_dict(state["optimiser"])
         self.scale.load_state_dict(state["reward_scale"])
         self.action_rng.bit_generator.state = state["action_rng"]
         self.update_rng.bit_generator.state = state["update_rng"]
-        self.memory, self.first, self.filled = state["memory"].copy(), state["first"].copy(), 0
+        self.memory = self.arithmetic.place(state["memory"].copy())
+        self.first, self.filled = state["first"].copy(), 0
         self.experience.load_state_dict(state["experience"], self)
 
     def save(self, folder: Path) -> None:

@@ -1,37 +1,44 @@
 """The steps between two updates, and their division into minibatches."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
 
+# Puts an array where the network reads it.
+Place: TypeAlias = Callable[[Array], Any]
+
 
 class Rollout:
     """Buffers of shape [T, N, ...]. Observations keep the env's dtype, so frames stay uint8."""
 
-    def __init__(self, spec: EnvSpec, steps: int, num_envs: int, memory_size: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, steps: int, num_envs: int, memory_size: int, place: Place
+    ) -> None:
         def buffer(*shape: int, dtype: type | str = np.float32) -> Array:
             return np.zeros((steps, num_envs, *shape), dtype)
 
+        # What the network reads and gives stays on its device.
         self.observation = {
-            name: buffer(*array.shape, dtype=array.dtype)
+            name: place(buffer(*array.shape, dtype=array.dtype))
             for name, array in spec.observations.items()
         }
-        self.mask = buffer(spec.action.choices, dtype=bool)
-        self.memory = buffer(memory_size)  # before the step
-        self.first = buffer(dtype=bool)  # the step starts an episode
+        self.mask = place(buffer(spec.action.choices, dtype=bool))
+        self.memory = place(buffer(memory_size))  # before the step
+        self.log_prob = place(buffer())
+        self.value = place(buffer())
+        self.final_value = place(buffer())  # of the last observation, where time ran out
+        # These few numbers belong to the env, which is on the host.
         self.discrete = buffer(len(spec.action.branches), dtype=np.int64)
         self.continuous = buffer(len(spec.action.low))
-        self.log_prob = buffer()
-        self.value = buffer()
         self.reward = buffer()
-        self.ended = buffer(dtype=bool)
-        self.final_value = buffer()  # where an episode ended: what was still to come
+        self.first = buffer(dtype=bool)  # the step starts an episode
+        self.terminated = buffer(dtype=bool)
+        self.truncated = buffer(dtype=bool)
 
 
 class Batch(NamedTuple):
@@ -46,26 +53,23 @@ class Batch(NamedTuple):
     target: Tensor
     memory: Tensor
     first: Tensor
-    position: Tensor  # in the flattened rollout
 
     @classmethod
-    def of(cls, rollout: Rollout, advantage: Array, device: torch.device) -> "Batch":
-        """The whole rollout, moved to the device once."""
+    def of(cls, rollout: Rollout, advantage: Array, place: Place) -> "Batch":
+        def flat(array: Any) -> Tensor:
+            return array.reshape(advantage.size, *array.shape[2:])
 
-        def flat(array: Array) -> Tensor:
-            return torch.from_numpy(array).flatten(0, 1).to(device)
-
+        placed = place(advantage)
         return cls(
             observation={name: flat(array) for name, array in rollout.observation.items()},
             mask=flat(rollout.mask),
-            discrete=flat(rollout.discrete),
-            continuous=flat(rollout.continuous),
+            discrete=flat(place(rollout.discrete)),
+            continuous=flat(place(rollout.continuous)),
             log_prob=flat(rollout.log_prob),
-            advantage=flat(advantage),
-            target=flat(advantage + rollout.value),
+            advantage=flat(placed),
+            target=flat(placed + rollout.value),
             memory=flat(rollout.memory),
-            first=flat(rollout.first),
-            position=torch.arange(advantage.size, device=device),
+            first=flat(place(rollout.first)),
         )
 
     def take(self, positions: Tensor) -> "Batch":
@@ -77,11 +81,21 @@ class Batch(NamedTuple):
 
 
 def minibatches(
-    shape: tuple[int, ...], length: int, size: int, rng: np.random.Generator, device: torch.device
-) -> Iterator[Tensor]:
-    """One epoch over a [T, N] rollout, as [length, B] positions in its flattened form."""
+    shape: tuple[int, int],
+    length: int,
+    size: int,
+    epochs: int,
+    rng: np.random.Generator,
+    place: Place,
+) -> Iterator[Any]:
+    """Shuffled passes over a [T, N] rollout, as [length, B] positions in its flattened form."""
     steps, num_envs = shape
     positions = np.arange(steps * num_envs).reshape(steps // length, length, num_envs)
     sequences = positions.transpose(1, 0, 2).reshape(length, -1)
-    shuffled = torch.from_numpy(sequences[:, rng.permutation(sequences.shape[1])]).to(device)
-    yield from shuffled.split(max(size // length, 1), dim=1)
+    count, width = sequences.shape[1], max(size // length, 1)
+    # Order means nothing where one minibatch takes all.
+    orders = [rng.permutation(count) if count > width else np.arange(count) for _ in range(epochs)]
+    shuffled = place(sequences.take(np.concatenate(orders), axis=1))
+    for epoch in range(0, epochs * count, count):
+        for start in range(epoch, epoch + count, width):
+            yield shuffled[:, start : min(start + width, epoch + count)]

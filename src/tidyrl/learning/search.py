@@ -4,9 +4,10 @@ import copy
 
 import numpy as np
 
-from tidyrl.core.checks import BadValueError, check_finite, check_masks
+from tidyrl.core.checks import at_step, check_finite, check_view
+from tidyrl.core.clock import Clock
 from tidyrl.core.protocols import Env
-from tidyrl.core.record import Record
+from tidyrl.core.record import Record, episode_record
 from tidyrl.core.seeding import stream
 from tidyrl.core.state import State
 from tidyrl.core.step import LIFE_LOST, Array
@@ -35,26 +36,25 @@ class Search:
         self.distribution = Gaussian(mean, np.full_like(mean, max(std, config.min_std)))
         self.rng = stream(seed, "generations")
         self.steps = self.next_episode = 0
+        self.clock = Clock()
 
     def iterate(self) -> Record:
+        self.clock.start()
         old = self.distribution
         theta = old.sample(len(self.population), self.rng)
         self.population.set_weights(theta)
         # The normaliser stays frozen for the generation, while a copy learns for the next.
         inputs = copy.deepcopy(self.policy.inputs)
-        try:
+        with at_step(lambda: self.steps):
             episodes = [self._play(inputs) for _ in range(self.config.episodes)]
-        except BadValueError as error:
-            raise BadValueError(f"At step {self.steps}, {error}.") from None
-        results = {name: np.array([each[name] for each in episodes]) for name in episodes[0]}
-        fitness = results[self.score].mean(axis=0)
+        fitness = np.mean([each[self.score] for each in episodes], axis=0)
 
         self.distribution = new = improve(old, theta, fitness, self.config)
         set_weights_of(self.policy, new.mean)
         self.policy.inputs.load_state_dict(inputs.state_dict())
-        return Record(
-            {f"episode/{name}": values[~np.isnan(values)] for name, values in results.items()}
-            | {"search/best": fitness.max(), "search/std": new.std, "search/kl": new.kl_from(old)}
+        self.clock.lap("update")
+        return episode_record(episodes) | Record(
+            {"search/best": fitness.max(), "search/std": new.std, "search/kl": new.kl_from(old)}
         )
 
     def _play(self, inputs: Inputs) -> dict[str, Array]:
@@ -66,11 +66,13 @@ class Search:
         self.next_episode += 1
         results = {"return": np.zeros(size), "length": np.zeros(size)}
         while running.any():
-            check_finite(observation, "observation {!r}")
-            check_masks(self.env.spec.action, mask, running)
+            check_view(self.env.spec.action, observation, mask, running)
             if results["length"].max() % SAMPLE_EVERY == 0:
                 inputs.update({k: self.policy.tensor(v[running]) for k, v in observation.items()})
-            step, _ = self.env.step(self.population.choose(observation, mask))
+            action = self.population.choose(observation, mask)
+            self.clock.lap("acting")
+            step, _ = self.env.step(action)
+            self.clock.lap("env")
             self.steps += int(running.sum())
             check_finite({"reward": step.reward}, "the {}")
             results["return"] += step.reward

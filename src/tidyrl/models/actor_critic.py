@@ -58,7 +58,7 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.spec, self.config = spec, config
         with seeded_torch(stream(seed, "initial weights")):
-            self.inputs = Inputs(spec.observations, config.normalise)
+            self.inputs = Inputs(spec.observations, config)
             self.actor = Tower(self.inputs.shapes, config, for_actor=True)
             self.heads = Heads(
                 spec.action, self.actor.width, self.actor.action_width, config.log_std
@@ -116,7 +116,7 @@ class ActorCritic(nn.Module):
         return named, self.tensor(mask), self.tensor(memory)
 
     def tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.heads.log_std.device)
+        return torch.as_tensor(array, device=self.heads.log_std.device)
 
     def weights(self) -> dict[str, Array]:
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}

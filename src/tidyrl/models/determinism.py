@@ -25,6 +25,7 @@ def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
 @contextmanager
 def torch_settings(device: str, threads: int) -> Iterator[None]:
     """Fix the thread count, which decides the order of sums, and ask for repeatable kernels."""
+    strict = torch.are_deterministic_algorithms_enabled()
     if device == "cuda":
         if not torch.cuda.is_available():
             raise UserError("device=cuda, but torch finds no CUDA device here. Use device=cpu.")
@@ -36,3 +37,5 @@ def torch_settings(device: str, threads: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+        if device == "cuda":
+            torch.use_deterministic_algorithms(strict)

@@ -62,8 +62,7 @@ class CNN(nn.Module):
         self.layers.extend(mlp([channels * height * width, self.width], "relu"))
 
     def forward(self, images: Tensor) -> Tensor:
-        # The same values, laid out channels-last, which convolutions on a CPU much prefer.
-        return self.layers(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+        return self.layers(images)
 
 
 class MixedEncoder(nn.Module):

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from tidyrl.core.spec import ArraySpec
+from tidyrl.models.config import ModelConfig
 
 
 class Normaliser(nn.Module):
@@ -22,8 +23,10 @@ class Normaliser(nn.Module):
         self.register_buffer("variance", torch.ones(width, dtype=torch.float64))
 
     def forward(self, values: Tensor) -> Tensor:
-        scale = (self.variance.float() + 1e-8).rsqrt()
-        return ((values - self.mean.float()) * scale).clamp(-self.LIMIT, self.LIMIT)
+        return ((values - self.mean.float()) * self.scale()).clamp(-self.LIMIT, self.LIMIT)
+
+    def scale(self) -> Tensor:
+        return (self.variance.float() + 1e-8).rsqrt()
 
     def update(self, values: Tensor) -> None:
         """Pool the moments of a batch with those so far (Chan, Golub and LeVeque)."""
@@ -70,24 +73,28 @@ class OneHot(nn.Module):
 class Pixels(nn.Module):
     """An image becomes [N, channels, height, width], with the brightest value at 1."""
 
-    def __init__(self, spec: ArraySpec) -> None:
+    def __init__(self, spec: ArraySpec, interleave: bool = False) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.interleave = spec, interleave
         axes = (1, *spec.shape)[-3:]
         self.shape = (axes[2], axes[0], axes[1]) if spec.channels_last else axes
 
     def forward(self, values: Tensor) -> Tensor:
         if self.spec.channels_last:
             values = values.permute(0, 3, 1, 2)
-        return values.reshape(-1, *self.shape).float() / self.spec.brightest
+        values = values.reshape(-1, *self.shape)
+        if self.interleave:
+            # The same values, laid out channels-last, which convolutions on a CPU much prefer.
+            values = torch.stack(values.unbind(1), dim=3).permute(0, 3, 1, 2)
+        return values / self.spec.brightest
 
 
 class Inputs(nn.Module):
     """Prepares each named observation, in order of name."""
 
-    def __init__(self, specs: dict[str, ArraySpec], normalise: bool) -> None:
+    def __init__(self, specs: dict[str, ArraySpec], config: ModelConfig) -> None:
         super().__init__()
-        layers = {name: _layer(specs[name], normalise) for name in sorted(specs)}
+        layers = {name: _layer(specs[name], config) for name in sorted(specs)}
         self.shapes: dict[str, tuple[int, ...]] = {name: layers[name].shape for name in layers}
         self.layers = nn.ModuleList(layers.values())
 
@@ -98,10 +105,10 @@ class Inputs(nn.Module):
     def update(self, observation: dict[str, Tensor]) -> None:
         for name, layer in zip(self.shapes, self.layers, strict=True):
             if isinstance(layer, Numbers) and isinstance(layer.normaliser, Normaliser):
-                layer.normaliser.update(observation[name])
+                layer.normaliser.update(torch.as_tensor(observation[name]))
 
 
-def _layer(spec: ArraySpec, normalise: bool) -> Numbers | OneHot | Pixels:
+def _layer(spec: ArraySpec, config: ModelConfig) -> Numbers | OneHot | Pixels:
     if spec.kind == "image":
-        return Pixels(spec)
-    return OneHot(spec) if spec.kind == "categorical" else Numbers(spec, normalise)
+        return Pixels(spec, interleave=config.encoder == "auto")
+    return OneHot(spec) if spec.kind == "categorical" else Numbers(spec, config.normalise)

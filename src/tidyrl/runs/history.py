@@ -1,12 +1,15 @@
 """The story of a run so far. Each checkpoint holds it, so it survives a resume."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot check the standard one before 3.12
+
+# Where a run's time goes. The first three make up `learning`.
+ACTIVITIES = ("env", "acting", "update", "validation", "tracking", "checkpoints")
 
 
 class Entry(TypedDict):
@@ -56,4 +59,8 @@ class History:
         try:
             yield
         finally:
-            self.seconds[activity] = self.seconds.get(activity, 0) + perf_counter() - start
+            self.spend({activity: perf_counter() - start})
+
+    def spend(self, seconds: Mapping[str, float]) -> None:
+        for activity, more in seconds.items():
+            self.seconds[activity] = self.seconds.get(activity, 0) + more

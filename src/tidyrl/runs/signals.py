@@ -14,7 +14,7 @@ class StoppedError(TidyError):
 
     def __init__(self, message: str, number: int = signal.SIGINT) -> None:
         super().__init__(message)
-        self.number, self.exit_code = number, 128 + number
+        self.exit_code = 128 + number
 
 
 @contextmanager

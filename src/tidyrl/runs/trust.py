@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.files import write_files
-from tidyrl.runs.source import LIBRARY, changed_files, module_of
+from tidyrl.core.source import LIBRARY, changed_files, module_of
 
 
 def require_trust(recorded: Mapping[str, bytes], trusted: bool, option: str) -> list[str]:

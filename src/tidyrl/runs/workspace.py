@@ -46,7 +46,7 @@ def claim(draft: RunFolder, out: str | None) -> Iterator[RunFolder]:
     place = digest(os.path.relpath(out) if out else None)[:8]
     run = RunFolder(home / f"{place}-{digest(identity(record))[:12]}")
     try:
-        lock = _lock(run).acquire()
+        lock = FileLock(run.path.with_suffix(".lock"), timeout=0).acquire()
     except Timeout:
         raise UserError(
             f"Another trainer is already running with these settings, in {run.path}. "
@@ -58,10 +58,6 @@ def claim(draft: RunFolder, out: str | None) -> Iterator[RunFolder]:
             with atomic_folder(run.path) as folder:
                 shutil.copytree(draft.path, folder, dirs_exist_ok=True)
         yield run
-
-
-def _lock(run: RunFolder) -> FileLock:
-    return FileLock(run.path.with_suffix(".lock"), timeout=0)
 
 
 def _explain_fresh_start(unfinished: Iterator[Path], record: RunRecord) -> None:

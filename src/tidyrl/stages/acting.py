@@ -66,8 +66,4 @@ class TrainedPolicy:
             seen, legal, self._memory, self._rng if sample else None
         )
         action, spec = self._chain.to_env(action, rows)[0], self._spec.action
-        parts = zip(spec.parts, spec.to_parts(*action), strict=True)
-        taken = [array.reshape(len(array), -1) for part, array in parts if part.continuous]
-        return Action(
-            action.discrete + np.array(spec.start, int), np.hstack(taken or [action.continuous])
-        )
+        return Action(action.discrete + np.array(spec.start, int), spec.as_taken(action.continuous))

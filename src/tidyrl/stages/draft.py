@@ -6,12 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from tidyrl.config.resolved import named_modules, stage_source
 from tidyrl.config.schema import TRAINING_KEYS, Config
+from tidyrl.core import source
 from tidyrl.core.errors import UserError
 from tidyrl.core.files import hash_folder, read_json, sha256, write_files
+from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.vacuum.config import VacuumConfig
-from tidyrl.runs import provenance, source
+from tidyrl.learning.arithmetic import takes_fast_path
+from tidyrl.runs import provenance
 from tidyrl.runs.checkpoints import Checkpoint
 from tidyrl.runs.run_folder import INPUTS, RunFolder, RunRecord
 from tidyrl.stages.build_env import SPEC, build_env
@@ -49,6 +54,7 @@ def write_draft(
         unprovable=None if env["deterministic"] else NOT_DETERMINISTIC,
         token=uuid.uuid4().hex,
     )
+    record.fingerprint["arithmetic"] = _arithmetic(config, env["spec"])
     if parent:
         shutil.copytree(parent.folder, draft.path / "parent")
         record.parent = {
@@ -65,3 +71,9 @@ def write_draft(
         record.unprovable = IN_MEMORY
         record.fingerprint["factory"] = sha256(record.token.encode())
     draft.write_record(record)
+
+
+def _arithmetic(config: Config, spec: dict[str, Any]) -> str:
+    checked = TypeAdapter(EnvSpec).validate_python(spec)
+    fast = takes_fast_path(config.ppo, config.model, checked, config.device)
+    return "numba" if fast and not config.search.method else "torch"

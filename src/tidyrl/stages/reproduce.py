@@ -61,7 +61,8 @@ def reproduce(ref: str, step: int | None = None, trust: bool = False) -> Verdict
     if first is None:
         say(f"identical: {len(recorded)} of {len(recorded)} checkpoints, up to step {last_step:,}.")
         return Verdict.IDENTICAL
-    changes = differences(record.fingerprint, here)
+    # Which arithmetic runs follows from the record's own config and source, and so is the same.
+    changes = differences(record.fingerprint, record.fingerprint | here)
     if not changes and not record.unprovable:
         say(f"different: the first checkpoint that differs is at step {first}.")
         return Verdict.DIFFERENT

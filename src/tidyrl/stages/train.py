@@ -12,16 +12,17 @@ from signal import Signals
 from time import perf_counter
 from typing import Any
 
+from tidyrl.config.parent import parent_of
 from tidyrl.config.schema import Config
 from tidyrl.core.console import say, warn
 from tidyrl.core.errors import TidyError, UserError
 from tidyrl.core.files import digest, remove_folder
 from tidyrl.models.determinism import torch_settings
 from tidyrl.runs import provenance
-from tidyrl.runs.checkpoints import Checkpoint, latest_whole
+from tidyrl.runs.checkpoints import latest_whole
+from tidyrl.runs.history import ACTIVITIES
 from tidyrl.runs.progress import progress
 from tidyrl.runs.recorder import MlflowRecorder
-from tidyrl.runs.refs import find_checkpoint
 from tidyrl.runs.run_folder import RunFolder, RunRecord, check_out_folder
 from tidyrl.runs.signals import StoppedError, deferred_signals
 from tidyrl.runs.store import Store, TrackingError
@@ -54,7 +55,12 @@ def train(config: Config, job: Job) -> dict[str, Any]:
     """Returns the summary, with the folder as `out`."""
     out = Path(config.out or fresh_folder(config.task))
     check_out_folder(out)
-    parent = _parent(config)
+    parent = parent_of(config.train)
+    if parent and config.train.resume and config.train.total_steps <= parent.step:
+        raise UserError(
+            f"train.total_steps={config.train.total_steps}: the run that train.resume extends is "
+            f"already at step {parent.step}. Ask for more."
+        )
     with ExitStack() as stack:
         stack.enter_context(torch_settings(config.device, config.train.threads))
         stack.enter_context(recorded_source(parent.source if parent else {}, config.trust))
@@ -84,23 +90,12 @@ def train(config: Config, job: Job) -> dict[str, Any]:
     best = summary["best"]
     figures = ", ".join(f"{name} {value:.4g}" for name, value in best["validation"].items())
     say(f"Trained {summary['steps']:,} steps at {summary['steps_per_s']:,.0f} steps/s.")
+    spent = {name: summary["seconds"].get(name, 0) for name in ACTIVITIES}
+    shares = (f"{name} {seconds / sum(spent.values()):.0%}" for name, seconds in spent.items())
+    say(f"Time, on {record.fingerprint['arithmetic']}: {', '.join(shares)}")
     say(f"Best on validation, at step {best['step']:,}: {figures}")
     say(f"Files: {out}\nMLflow run {record.run_id}. To see it: {store.how_to_open()}")
     return summary | {"out": str(out)}
-
-
-def _parent(config: Config) -> Checkpoint | None:
-    if config.train.init_from:
-        return find_checkpoint(config.train.init_from, "train.init_from").checkpoint
-    if not config.train.resume:
-        return None
-    parent = find_checkpoint(config.train.resume, "train.resume", "final").checkpoint
-    if config.train.total_steps <= parent.step:
-        raise UserError(
-            f"train.total_steps={config.train.total_steps}: the run that train.resume extends is "
-            f"already at step {parent.step}. Ask for more."
-        )
-    return parent
 
 
 def _train(
@@ -133,6 +128,8 @@ def _train(
                         "The same command carries on.",
                         signals[0],
                     )
+    with training.history.timing("tracking"), suppress(TrackingError):
+        recorder.flush()  # If this fails, delivery says so, once the run is safely in `out`.
     summary = _summary(training, record)
     summary["resumed_from"] = resumed_from
     summary["seconds"]["this_process"] = perf_counter() - started
@@ -157,6 +154,7 @@ def _summary(training: Training, record: RunRecord) -> dict[str, Any]:
 
 def _tags(record: RunRecord) -> dict[str, str]:
     tags = {
+        "tidyrl.arithmetic": record.fingerprint["arithmetic"],
         "tidyrl.source": digest(record.inputs["source"])[:12],
         "mlflow.source.name": "tidyrl train",
         "mlflow.source.git.commit": (record.git or {}).get("commit"),

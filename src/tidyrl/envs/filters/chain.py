@@ -9,7 +9,7 @@ import numpy as np
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record
-from tidyrl.core.seeding import Split, episode_seed
+from tidyrl.core.seeding import Split, episode_seeds
 from tidyrl.core.settings import load_named
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
@@ -90,9 +90,7 @@ class FilteredEnv:
         self.running = np.zeros(env.num_envs, bool)
 
     def reset(self, mask: Array, episodes: Array) -> tuple[Observation, Array]:
-        seeds = np.zeros(self.num_envs, np.int64)
-        seeds[mask] = [episode_seed(self.split, self.seed, int(n)) for n in episodes[mask]]
-        self.chain.reset(mask, seeds)
+        self.chain.reset(mask, episode_seeds(self.split, self.seed, episodes, mask))
         self.running = self.running | mask
         return self.chain.to_policy(*self.env.reset(mask, episodes), mask)[:2]
 

@@ -25,74 +25,75 @@ class GymEnv:
         self.envs = [make() for _ in range(num_envs)]
         first = self.envs[0]
         self.action_space = first.action_space
-        leaves = dict(spaces.leaves(first.observation_space, "observation"))
-        self.keys = {spaces.name_of(keys) or "obs": keys for keys in leaves}
-        if not leaves or len(self.keys) < len(leaves):
-            raise UserError("env.id: the observation space needs arrays with distinct names.")
+        self.keys, arrays = spaces.describe_observations(first.observation_space)
         action = spaces.describe_actions(self.action_space)
         if first.has_wrapper_attr("get_action_meanings"):
             names = tuple(first.get_wrapper_attr("get_action_meanings")())
             if action.branches == (len(names),):
                 action = dataclasses.replace(action, names=names)
-        arrays = {
-            name: spaces.describe_observation(leaves[keys]) for name, keys in self.keys.items()
-        }
         self.spec = EnvSpec(arrays, action)
 
-        self.masked = config.use_masks and bool(action.branches)
+        self.may_mask = config.use_masks and bool(action.branches)
         self.mask_method = first.has_wrapper_attr("action_masks")
+        nested = isinstance(first.observation_space, Mapping)
+        self.masked = self.may_mask and (self.mask_method or nested)
         self.observation = {
             name: np.zeros((num_envs, *array.shape), array.dtype) for name, array in arrays.items()
         }
+        self.slots = [
+            (name, keys, self.observation[name], arrays[name].shape)
+            for name, keys in self.keys.items()
+        ]
         self.mask = np.ones((num_envs, action.choices), bool)
         self.metrics = {name: np.full(num_envs, np.nan) for name in config.metrics}
         self.running = np.zeros(num_envs, bool)
 
     def reset(self, mask: Array, episodes: Array) -> tuple[Observation, Array]:
-        for row in np.flatnonzero(mask).tolist():
+        for row in mask.nonzero()[0].tolist():
             seed = episode_seed(self.split, self.seed, int(episodes[row]))
             result = self.envs[row].reset(seed=seed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UserError("env.id: the env's reset must return (observation, info).")
             for values in self.metrics.values():
                 values[row] = np.nan
-            self._take(row, *result, ended=False)
-        self.running |= mask
+            self.running[row] = True
+            self._take(row, *result)
         return self._copies()
 
     def step(self, action: Action) -> tuple[Step, Record]:
-        parts = self.spec.action.to_parts(*action)
+        chosen = spaces.per_row(self.action_space, iter(self.spec.action.to_parts(*action)))
         reward = np.zeros(self.num_envs)
-        terminated, truncated, life_lost = np.zeros((3, self.num_envs), bool)
-        for row in np.flatnonzero(self.running).tolist():
-            chosen = spaces.assemble(self.action_space, (part[row] for part in parts))
-            result = self.envs[row].step(chosen)
+        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        reports = {LIFE_LOST: terminated.copy()} if self.config.kind == "atari" else {}
+        for row in self.running.nonzero()[0].tolist():
+            result = self.envs[row].step(chosen[row])
             if len(result) != 5:
                 raise UserError(
                     "env.id: the env's step must return "
                     "(observation, reward, terminated, truncated, info)."
                 )
             observation, earned, ended, cut, info = result
-            reward[row : row + 1] = earned
-            terminated[row], truncated[row] = bool(ended), bool(cut)
-            life_lost[row] = LIFE_LOST in info and info[LIFE_LOST]
-            self._take(row, observation, info, ended=bool(ended or cut))
-        self.running &= ~(terminated | truncated)
-        reports = {name: values.copy() for name, values in self.metrics.items()}
-        if self.config.kind == "atari":
-            reports[LIFE_LOST] = life_lost
+            reward[row if type(earned) is float else slice(row, row + 1)] = earned
+            if ended or cut:
+                terminated[row], truncated[row], self.running[row] = bool(ended), bool(cut), False
+            if reports:
+                reports[LIFE_LOST][row] = info.get(LIFE_LOST, False)
+            self._take(row, observation, info)
+        for name, values in self.metrics.items():
+            reports[name] = values.copy()
         return Step(action, *self._copies(), reward, terminated, truncated, reports), Record()
 
-    def _take(self, row: int, observation: Any, info: dict[str, Any], ended: bool) -> None:
-        for name, keys in self.keys.items():
-            buffer, value = self.observation[name], np.asarray(spaces.pick(observation, keys))
-            if value.shape != buffer.shape[1:]:
+    def _take(self, row: int, observation: Any, info: dict[str, Any]) -> None:
+        for name, keys, buffer, shape in self.slots:
+            value = spaces.pick(observation, keys) if keys else observation
+            if getattr(value, "shape", None) != shape:
+                value = np.asarray(value)
                 if value.squeeze().shape != buffer[row].squeeze().shape:
                     raise UserError(
                         f"env.id: observation {name!r} has shape {value.shape}, "
-                        f"but its space says {buffer.shape[1:]}."
+                        f"but its space says {shape}."
                     )
-                value = value.reshape(buffer.shape[1:])
+                value = value.reshape(shape)
             buffer[row] = value
         for name, values in self.metrics.items():
             if info.get(name) is not None:
@@ -100,8 +101,10 @@ class GymEnv:
                     values[row : row + 1] = info[name]
                 except (TypeError, ValueError):
                     raise UserError(f"env.metrics: info[{name!r}] is not one number.") from None
+        # An env that has never given a mask is spared the search for one.
+        self.masked = self.masked or (self.may_mask and MASK_KEY in info)
         if self.masked:
-            self.mask[row] = True if ended else self._find_mask(row, observation, info)
+            self.mask[row] = self._find_mask(row, observation, info) if self.running[row] else True
 
     def _find_mask(self, row: int, observation: Any, info: dict[str, Any]) -> Array | bool:
         if MASK_KEY in info:

@@ -18,10 +18,12 @@ Factory: TypeAlias = Callable[..., Single]
 FALLBACK_TIME_LIMIT = 100_000
 
 
-def make_base(config: GymConfig, factory: Factory | None, **extra: Any) -> Single:
+def call_with_kwargs(
+    config: GymConfig, factory: Callable[..., Any], *args: Any, **extra: Any
+) -> Any:
     kwargs = config.kwargs | extra
     try:
-        env = (factory or _find(config.id))(**kwargs)
+        return factory(*args, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         raise UserError(f"env.id={config.id} needs a package: {error}") from None
     except TypeError as error:
@@ -29,6 +31,10 @@ def make_base(config: GymConfig, factory: Factory | None, **extra: Any) -> Singl
             if f"unexpected keyword argument '{key}'" in str(error):
                 raise UserError(f"env.kwargs.{key}: {config.id} takes no such argument.") from None
         raise
+
+
+def make_base(config: GymConfig, factory: Factory | None, **extra: Any) -> Single:
+    env = call_with_kwargs(config, factory or find(config.id), **extra)
     if not isinstance(env, gymnasium.Env):
         raise UserError(
             f"env.id={config.id} gave a {type(env).__name__}. It must give one gymnasium.Env; "
@@ -37,7 +43,7 @@ def make_base(config: GymConfig, factory: Factory | None, **extra: Any) -> Singl
     return env
 
 
-def _find(env_id: str) -> Factory:
+def find(env_id: str) -> Factory:
     module_name, _, name = env_id.rpartition(":")
     if module_name:
         module = load_named(module_name, "env.id")
@@ -83,6 +89,7 @@ class _PlainReset(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Single) -> None:
         super().__init__(env)
+        self.step = env.step  # type: ignore[method-assign]  # which spares each step a call
         parameters = inspect.signature(env.reset).parameters.values()
         self.takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
 

@@ -48,6 +48,15 @@ def pick(value: Any, keys: Keys) -> Any:
     return value
 
 
+def describe_observations(space: spaces.Space[Any]) -> tuple[dict[str, Keys], dict[str, ArraySpec]]:
+    """By name: the way to each array, and its spec."""
+    found = dict(leaves(space, "observation"))
+    named = {name_of(keys) or "obs": keys for keys in found}
+    if not found or len(named) < len(found):
+        raise UserError("env.id: the observation space needs arrays with distinct names.")
+    return named, {name: describe_observation(found[keys]) for name, keys in named.items()}
+
+
 def describe_observation(space: Leaf) -> ArraySpec:
     shape = tuple(map(int, space.shape or ()))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -101,15 +110,26 @@ def describe_actions(space: spaces.Space[Any]) -> ActionSpec:
     return ActionSpec(tuple(branches), tuple(start), tuple(low), tuple(high), parts=tuple(parts))
 
 
-def assemble(space: spaces.Space[Any], parts: Iterator[Any]) -> Any:
-    """One env's action, from its parts in order."""
-    if isinstance(space, spaces.Discrete):
-        return int(next(parts))
+def nest(space: spaces.Space[Any], parts: Iterator[Any]) -> Any:
+    """An action as its space arranges it, from its parts in order."""
     if isinstance(space, spaces.Dict):
-        return {key: assemble(child, parts) for key, child in space.items()}
+        return {key: nest(child, parts) for key, child in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(assemble(child, parts) for child in space)
-    return np.array(next(parts))
+        return tuple(nest(child, parts) for child in space)
+    return next(parts)
+
+
+def per_row(space: spaces.Space[Any], parts: Iterator[Array]) -> list[Any]:
+    """Each env's action, from the parts of a batch in order."""
+    if isinstance(space, spaces.Discrete):
+        return next(parts).tolist()
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.values() if isinstance(space, spaces.Dict) else space
+        rows = zip(*(per_row(child, parts) for child in children), strict=True)
+        if isinstance(space, spaces.Tuple):
+            return list(rows)
+        return [dict(zip(space.keys(), row, strict=True)) for row in rows]
+    return [np.array(row) for row in next(parts)]
 
 
 def flatten_mask(mask: Any, space: spaces.Space[Any]) -> Array:

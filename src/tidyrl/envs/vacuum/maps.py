@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
+from tidyrl.core.compiled import compiled
 from tidyrl.core.errors import UserError
 from tidyrl.core.step import Array
 from tidyrl.envs.vacuum.sight import BOARD
@@ -73,7 +73,7 @@ def main_floor(layout: Array) -> Array:
     return pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
 
 
-@njit(cache=True)
+@compiled
 def _label_pieces(floor: Array) -> Array:
     """Number the pieces from 1. A diagonal needs a free side, so four neighbours are enough."""
     pieces = np.zeros(floor.shape, np.int64)

@@ -5,8 +5,8 @@ every move that the other robots will try, so the kernels hold no generator.
 """
 
 import numpy as np
-from numba import njit
 
+from tidyrl.core.compiled import compiled
 from tidyrl.core.step import Array
 from tidyrl.envs.vacuum.config import VacuumConfig
 from tidyrl.envs.vacuum.maps import FLOOR, SITE
@@ -80,7 +80,7 @@ def _place(xs: Array, zs: Array, robots: int, rng: np.random.Generator) -> list[
     return places
 
 
-@njit(cache=True)
+@compiled
 def advance(games: np.recarray, actions: Array) -> None:
     """Play one step of every running game."""
     for row in range(len(games)):
@@ -93,7 +93,7 @@ def advance(games: np.recarray, actions: Array) -> None:
             look(games, row)
 
 
-@njit(cache=True)
+@compiled
 def look(games: np.recarray, row: int) -> None:
     """Copy the cells around the player into its sight."""
     board, sight = games[row].board, games[row].sight
@@ -104,7 +104,7 @@ def look(games: np.recarray, row: int) -> None:
             sight.cells[j, i] = board[top + j, left + i] if inside else OBSTACLE
 
 
-@njit(cache=True)
+@compiled
 def _move_player(game: np.record, action: int) -> None:
     sight = game.sight
     was_charging = _on_charger(sight)
@@ -123,7 +123,7 @@ def _move_player(game: np.record, action: int) -> None:
     game.blocked_moves += game.blocked
 
 
-@njit(cache=True)
+@compiled
 def _move_robots(game: np.record) -> None:
     robots = game.sight.robots
     for robot in range(game.sight.robot_count):
@@ -134,7 +134,7 @@ def _move_robots(game: np.record) -> None:
             game.board[z + dz, x + dx] = CLEAN
 
 
-@njit(cache=True)
+@compiled
 def _status(sight: np.record) -> int:
     for robot in range(sight.robot_count):
         if _within(sight.robots, robot, sight.x, sight.z, 1):
@@ -144,7 +144,7 @@ def _status(sight: np.record) -> int:
     return TIME_UP if sight.step >= sight.max_step else RUNNING
 
 
-@njit(cache=True)
+@compiled
 def _on_charger(sight: np.record) -> bool:
     for charger in range(sight.charger_count):
         if _within(sight.chargers, charger, sight.x, sight.z, 1):
@@ -152,17 +152,17 @@ def _on_charger(sight: np.record) -> bool:
     return False
 
 
-@njit(cache=True)
+@compiled
 def _within(points: Array, index: int, x: int, z: int, reach: int) -> bool:
     return abs(points[index, 0] - x) <= reach and abs(points[index, 1] - z) <= reach
 
 
-@njit(cache=True)
+@compiled
 def _can_move(game: np.record, x: int, z: int, dx: int, dz: int) -> bool:
     """The target is free, and so is a side cell. A straight move is its own side cell."""
     return _free(game, x + dx, z + dz) and (_free(game, x + dx, z) or _free(game, x, z + dz))
 
 
-@njit(cache=True)
+@compiled
 def _free(game: np.record, x: int, z: int) -> bool:
     return 0 <= x < BOARD and 0 <= z < BOARD and game.board[z, x] != OBSTACLE

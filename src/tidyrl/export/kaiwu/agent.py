@@ -118,7 +118,6 @@ class Agent(BaseAgent):  # type: ignore[misc]
             target=target[:, 0],
             memory=unused,
             first=unused,
-            position=unused,
         )
         loss = ppo_loss(batch, distribution, value, self.ppo.clip, self.ppo)
         self.optimizer.zero_grad()

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from tidyrl.core import source
 from tidyrl.core.errors import UserError
 from tidyrl.models.actor_critic import ActorCritic
-from tidyrl.runs import source
 from tidyrl.runs.checkpoints import Checkpoint
 
 AGENT_MODULE = "tidyrl.export.kaiwu.agent"

@@ -1,0 +1,16 @@
+"""The checkpoint that a run starts from."""
+
+from tidyrl.core.errors import UserError
+from tidyrl.runs.checkpoints import Checkpoint
+from tidyrl.runs.refs import find_checkpoint
+from tidyrl.training import TrainConfig
+
+
+def parent_of(config: TrainConfig) -> Checkpoint | None:
+    if config.resume and config.init_from:
+        raise UserError("train.resume and train.init_from are both set. Choose one.")
+    if config.resume:
+        return find_checkpoint(config.resume, "train.resume", "final").checkpoint
+    if config.init_from:
+        return find_checkpoint(config.init_from, "train.init_from").checkpoint
+    return None
