@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -18,6 +19,7 @@ PARTS = ("small", "wide", "pong", "start", "long")
 ROUNDS = 3
 HERE = Path(__file__).resolve().parent
 BATCH_ENV = "env.id=batch_cartpole:CartPole"
+SHARED = ("env.workers=1", "env.trainer_share=true")
 
 # A run lasts some tens of seconds, so the slowest library takes fewer steps: `sb3_steps`.
 # `threads` is Stable-Baselines3's quicker setting of 1 and 2.
@@ -40,12 +42,20 @@ class Timed(NamedTuple):
 
 
 def finish(process: subprocess.Popen) -> tuple[float, float]:
-    """Its wall time from now, and its peak memory."""
-    start = time.perf_counter()
-    _, status, usage = os.wait4(process.pid, 0)
+    """Its wall time from now, and its peak memory with that of its workers."""
+    start, peaks, ended = time.perf_counter(), {}, 0
+    while not ended:
+        with suppress(psutil.Error):
+            for child in psutil.Process(process.pid).children():
+                peaks[child.pid] = max(peaks.get(child.pid, 0), child.memory_info().rss)
+        for _ in range(20):
+            time.sleep(0.05)
+            ended, status, usage = os.wait4(process.pid, os.WNOHANG)
+            if ended:
+                break
     if status:
         sys.exit(f"{process.args} failed: see {bench.folder / 'log.txt'}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return time.perf_counter() - start, usage.ru_maxrss / 2**10 + sum(peaks.values()) / 2**20
 
 
 def peer(name: str, work: dict) -> Timed:
@@ -82,7 +92,7 @@ def settings(work: dict) -> list[str]:
         "train.threads": 2,
         "train.validation_episodes": 1,
         "train.validate_every": work["steps"],
-        "train.checkpoint_every": work["steps"] // 10,
+        "train.checkpoint_every": 50_000,
     }
     return [f"{key}={value}" for key, value in keys.items()]
 
@@ -99,7 +109,8 @@ def report(title: str, pairs: list[tuple[Timed, Timed]]) -> None:
 def race(name: str) -> None:
     work, with_sb3, with_rejax = WORKLOADS[name], [], []
     for _ in range(ROUNDS):
-        with_sb3.append((ours(*settings(work)), peer("sb3", work | {"steps": work["sb3_steps"]})))
+        mine = ours(*settings(work), *(SHARED if name == "wide" else ()))
+        with_sb3.append((mine, peer("sb3", work | {"steps": work["sb3_steps"]})))
         if work["task"] == "cartpole":
             with_rejax.append((ours(*settings(work), BATCH_ENV), peer("rejax_ppo", work)))
     report(f"{name}, against Stable-Baselines3", with_sb3)

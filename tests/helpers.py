@@ -9,6 +9,9 @@ from pathlib import Path
 import psutil
 
 from tidyrl import cli
+from tidyrl.config.overrides import as_tree
+from tidyrl.config.yaml_files import read_yaml, write_yaml
+from tidyrl.core.nested import merge
 from tidyrl.envs.config import GymConfig
 from tidyrl.envs.task import open_task
 
@@ -42,6 +45,10 @@ def toy(name, *more):
 def toy_env(name, num_envs=2, seed=0, split="train", **settings):
     env_id = f"toys:{name}" if "-v" not in name else name
     return open_task(GymConfig(id=env_id, **settings)).make(split, num_envs, seed)
+
+
+def set_params(*arguments):
+    write_yaml(Path("params.yaml"), merge(read_yaml(Path("params.yaml")), as_tree(arguments)))
 
 
 def read_json(path):

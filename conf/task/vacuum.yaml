@@ -7,18 +7,25 @@ env:
   charger_count: 4
   max_step: 1000
   battery_max: 200
+  stagger: true
+  map_variety: 0.25
+  held_out_map_count: 64
+  features: tidyrl.envs.vacuum.features
+  reward: tidyrl.envs.vacuum.reward
 model:
   hidden: [32, 32]
   activation: relu
 ppo:
-  lr: 3e-3
-  gae_lambda: 0.9
+  lr: 1e-3
+  gamma: 0.995
+  gae_lambda: 0.95
   rollout_steps: 64
   epochs: 2
   minibatch_size: 1024
-  entropy_coef: 0.003
+  entropy_coef: 0.007
 train:
   total_steps: 3_000_000
   validation_episodes: 64
 eval:
   episodes: 200
+  worst_replays: 3

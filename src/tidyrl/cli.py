@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidyrl.core.errors import TidyError, UserError
-from tidyrl.core.startup import collect_garbage_rarely, import_from_working_folder
+from tidyrl.core.startup import (
+    collect_garbage_rarely,
+    import_from_working_folder,
+    keep_freed_memory,
+)
 
 _STAGES = {
     "build-env": "check the env, and write its splits and each stage's config",
@@ -169,4 +173,5 @@ def run(argv: Sequence[str]) -> int:
 def main(command: str | None = None) -> None:
     """The entry point of `tidyrl`, and with a `command`, of a script in pipelines/."""
     collect_garbage_rarely()
+    keep_freed_memory()
     sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))

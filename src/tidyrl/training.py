@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import Learner, Policy, Recorder
@@ -14,6 +15,13 @@ from tidyrl.runs.history import ACTIVITIES, Entry, History
 # Curves get about this many points, and more in a run so long that they would be further apart.
 CURVE_POINTS = 200
 WIDEST_CURVE_GAP = 20_000
+
+
+@dataclass(frozen=True)
+class Phase:
+    # Training episodes that begin from this env step on have these env settings.
+    step: int = field(metadata={"ge": 0})
+    env: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,9 @@ class TrainConfig:
     stop_at: float | None = None
     # Stop after this many validations without a new best.
     patience: int | None = bounded(None, ge=1)
-    # Threads for torch. The count is part of the fingerprint, so it never comes from the machine.
+    # Changes to the vacuum's settings or reward weights over the run.
+    phases: tuple[Phase, ...] = ()
+    # Threads for the network. The count is part of the fingerprint, so it never comes from the machine.
     threads: int = bounded(1, ge=1, le=1024)
     # A run to extend to a larger total_steps, from its final checkpoint.
     resume: str | None = None

@@ -4,15 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from helpers import ROOT, TINY, VACUUM, read_json, shell, wait_for
+from helpers import ROOT, TINY, VACUUM, read_json, set_params, shell, wait_for
 
-from tidyrl.config.overrides import as_tree
-from tidyrl.config.yaml_files import read_yaml, write_yaml
-from tidyrl.core.nested import merge
-
-
-def set_params(*arguments):
-    write_yaml(Path("params.yaml"), merge(read_yaml(Path("params.yaml")), as_tree(arguments)))
+from tidyrl.config.yaml_files import read_yaml
 
 
 def stages_run(command="dvc repro", cwd="."):
@@ -26,7 +20,7 @@ def test_the_pipeline_from_a_wheel_to_a_reviewers_clone(project, wheel, monkeypa
     assert str(site) in shell("python -c 'import tidyrl; print(tidyrl.__file__)'")
     shell("tidyrl init .")
     assert not Path("src").exists()
-    set_params(*VACUUM, "eval.episodes=3")
+    set_params(*VACUUM, "eval.episodes=3", "env.compile=false", "env.max_step=10")
     assert stages_run() == ["build-env", "train", "evaluate", "export"]
     assert Path("artifacts/export/policy.onnx").exists()
     assert len(project.runs()[0].outputs.model_outputs) == 1

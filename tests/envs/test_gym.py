@@ -86,9 +86,13 @@ def test_an_env_that_the_strict_checker_rejects_is_accepted():
 
 def test_workers_give_the_same_steps_as_one_process():
     histories = []
-    for workers in (0, 2):
+    for workers, share in ((0, False), (2, False), (1, True)):
         env = toy_env(
-            "Anything", 5, kwargs={"observation": "nested", "action": "mixed"}, workers=workers
+            "Anything",
+            5,
+            kwargs={"observation": "nested", "action": "mixed"},
+            workers=workers,
+            trainer_share=share,
         )
         steps = [moment.step for moment in moments(env, RandomPolicy(env.spec.action), 12)]
         histories.append(

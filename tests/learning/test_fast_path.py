@@ -84,7 +84,6 @@ def test_it_acts_as_torch_does(spec, model, count):
     assert np.array_equal(ours.action.discrete, theirs.action.discrete)
     close(ours.action.continuous, theirs.action.continuous)
     close(ours.log_prob, theirs.log_prob)
-    close(ours.value, theirs.value)
     close(fast.value(*seen), theirs.value)
 
 

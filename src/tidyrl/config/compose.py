@@ -23,6 +23,7 @@ from tidyrl.runs.refs import find_checkpoint
 
 # What an extension must share with the run that it extends, for the saved state to fit.
 _FIXED_ON_RESUME = ("task", "algo", "seed", "search.method", "model.", "env.")
+_FREE_ON_RESUME = ("env.workers", "env.trainer_share", "env.compile")
 
 
 class Composed(NamedTuple):
@@ -42,7 +43,11 @@ def for_training(typed: Mapping[str, Any]) -> Composed:
         inherited = merge(parent, {"train": {"init_from": None}})
         config = check(_layered(chosen, inherited))
         for key, (old, new) in differences(parent, config.plain(*parent)).items():
-            if key.startswith(_FIXED_ON_RESUME) and key != "env.workers" and key in flatten(parent):
+            if (
+                key.startswith(_FIXED_ON_RESUME)
+                and key not in _FREE_ON_RESUME
+                and key in flatten(parent)
+            ):
                 raise UserError(
                     f"{key}={new}: the run that train.resume extends has {old}. "
                     "Leave it, or use train.init_from to start from its weights."

@@ -4,7 +4,9 @@ from itertools import pairwise
 
 import psutil
 
+from tidyrl.config.phases import phase_envs
 from tidyrl.config.schema import Config
+from tidyrl.core.console import warn
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import GymConfig
@@ -30,6 +32,9 @@ def check_trainable(config: Config) -> None:
         )
     if clashes := {"return", "length"} & set(config.env.results()[2:]):
         raise UserError(f"env.metrics: {clashes.pop()} is always reported. Rename your info key.")
+    phase_envs(config)
+    if config.train.phases and (last := config.train.phases[-1].step) >= config.train.total_steps:
+        warn(f"train.phases: the run ends before the phase at step {last:,} begins.")
     check_memory(config)
 
 

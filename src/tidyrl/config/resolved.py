@@ -13,7 +13,7 @@ from tidyrl.config.yaml_files import write_yaml
 from tidyrl.core import source
 from tidyrl.core.files import digest, sha256
 from tidyrl.envs.task import TASKS
-from tidyrl.envs.vacuum.maps import read_map
+from tidyrl.envs.vacuum.maps import read_maps
 from tidyrl.runs import provenance
 
 STAGE_KEYS = {
@@ -60,8 +60,10 @@ def write_resolved(folder: Path, config: Config, env_packages: Iterable[str]) ->
 
 
 def _inputs(stage: str, config: Config) -> str | None:
-    if stage == "train" and (parent := parent_of(config.train)):
-        return parent.weights_sha256
+    if stage == "train":
+        parent, maps = parent_of(config.train), getattr(config.env, "train_maps", ())
+        hashes = [parent and parent.weights_sha256, maps and sha256(read_maps(maps).tobytes())]
+        return " ".join(each for each in hashes if each)
     if stage == "evaluate" and config.eval.maps:
-        return sha256(b"".join(read_map(Path(name)).tobytes() for name in config.eval.maps))
+        return sha256(read_maps(config.eval.maps).tobytes())
     return None

@@ -16,7 +16,7 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.nested import flatten
 from tidyrl.core.settings import bounded
 from tidyrl.envs.config import GymConfig
-from tidyrl.envs.vacuum.config import VacuumConfig
+from tidyrl.envs.vacuum.config import LIMITS, VacuumConfig
 from tidyrl.evaluation.config import EvalConfig
 from tidyrl.export.config import ExportConfig
 from tidyrl.learning.config import PPOConfig, SearchConfig
@@ -99,10 +99,14 @@ def _with_numbers(values: Mapping[str, Any], known: Mapping[str, Any], prefix: s
 
 
 def _explain(error: ErrorDetails, task: object, known: Mapping[str, Any]) -> str:
+    if isinstance(cause := error.get("ctx", {}).get("error"), UserError):
+        return str(cause)
     path = [str(part) for part in error["loc"] if not isinstance(part, int)]
     if path[0] == "env" and len(path) > 1:
         del path[1]  # pydantic's note of which kind of env it tried
     key, value = ".".join(path[:2]), error["input"]
+    if key == "train.phases":
+        return f"{key}: write a list of phases, each as in {{step: 1e6, env: {{max_step: 500}}}}."
     if error["type"] == "unexpected_keyword_argument":
         if "." in path[-1]:
             return f"{key}: in a YAML file, write each key indented below its section."
@@ -111,6 +115,8 @@ def _explain(error: ErrorDetails, task: object, known: Mapping[str, Any]) -> str
         return _unknown(f"{key}.{min(value)}" if isinstance(value, dict) and value else key, known)
     if isinstance(value, str) and re.fullmatch(r"-?\d+,\d+([eE]-?\d+)?", value):
         return decimal_comma(key, value)
+    if key.removeprefix("env.") in LIMITS:
+        return f"{key}={value}: it must be a whole number, or a range of two as in [2,4]."
     if error["type"] == "tuple_type":
         return f"{key}={value}: this key takes a list. Write {key}=[{value}]."
     if error["type"] in ("dataclass_type", "model_attributes_type"):

@@ -23,9 +23,11 @@ def at_step(steps: Callable[[], int]) -> Iterator[None]:
         raise BadValueError(f"At step {steps()}, {error}.") from None
 
 
-def check_step(spec: ActionSpec, step: Step, done: Array) -> None:
-    check_view(spec, step.observation, step.mask, ~done)
+def check_step(spec: ActionSpec, step: Step) -> None:
+    check_finite(step.observation, "observation {!r}")
     check_finite({"reward": step.reward}, "the {}")
+    if 0 in step.mask.tobytes():
+        check_masks(spec, step.mask, ~step.done)
 
 
 def check_view(spec: ActionSpec, observation: Observation, mask: Array, running: Array) -> None:

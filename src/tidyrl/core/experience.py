@@ -1,9 +1,12 @@
 """An agent living through one numbered episode after another."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tidyrl.core.checks import at_step, check_step, check_view
 from tidyrl.core.clock import Clock
+from tidyrl.core.phases import phase_offset
 from tidyrl.core.protocols import Agent, Env
 from tidyrl.core.record import Record, episode_record
 from tidyrl.core.replay import Trail
@@ -14,8 +17,8 @@ from tidyrl.core.step import LIFE_LOST, Array, Step
 class Experience:
     """Steps an env for an agent, and starts the next episode wherever one ends."""
 
-    def __init__(self, env: Env) -> None:
-        self.env = env
+    def __init__(self, env: Env, phase_starts: Sequence[int] = ()) -> None:
+        self.env, self.phase_starts = env, phase_starts
         self.trail = Trail(env.num_envs)
         self.returns = np.zeros(env.num_envs)
         self.clock = Clock()
@@ -39,14 +42,14 @@ class Experience:
                 lap("env")
                 self.steps += self.env.num_envs
                 done = step.done
-                check_step(self.env.spec.action, step, done)
+                check_step(self.env.spec.action, step)
                 self.trail.extend(action, step)
                 self.returns += step.reward
                 if env_record.totals:
                     record |= env_record
                 optimised = agent.observe(step)
                 lap("acting" if optimised is None else "update")
-                if np.count_nonzero(done):
+                if 1 in done.tobytes():
                     finished.append(self._results(step, done))
                     self._restart(agent, done)
                     lap("env")
@@ -59,6 +62,7 @@ class Experience:
     def _restart(self, agent: Agent, rows: Array) -> None:
         episodes = rows.cumsum() + (self.next_episode - 1)
         self.next_episode = int(episodes[-1]) + 1
+        episodes += phase_offset(self.phase_starts, self.steps)
         observation, mask = self.env.reset(rows, episodes)
         check_view(self.env.spec.action, observation, mask, rows)
         self.trail.begin(rows, episodes, observation, mask)

@@ -1,8 +1,10 @@
 """Setting a process up."""
 
 import atexit
+import ctypes
 import gc
 import os
+import platform
 import sys
 
 
@@ -16,3 +18,11 @@ def collect_garbage_rarely() -> None:
     """Half the time of importing torch and MLflow otherwise goes on scanning what they define."""
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and a CNN then pays for fresh pages at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option, size in ((trim_threshold, 2**30), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(option, size)

@@ -44,6 +44,8 @@ class GymConfig(EnvConfig):
     metrics: tuple[str, ...] = ()
     # Processes that step the envs; 0 steps them in this one. It changes no result.
     workers: int = bounded(0, ge=0, le=256)
+    # Whether the trainer steps a share of the envs too, beside its workers. Nor does this.
+    trainer_share: bool = False
 
     def modules(self) -> list[str]:
         return super().modules() + _modules_of((self.id, *self.wrappers))

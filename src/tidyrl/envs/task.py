@@ -29,12 +29,19 @@ class Task(ABC):
     # The episode result that ranks policies, and those that are reported as shares of episodes.
     score = "return"
     rates: tuple[str, ...] = ()
+    # The results that say where the points that an episode did not score went.
+    losses: tuple[str, ...] = ()
 
     def __init__(
-        self, config: EnvConfig, folder: Path | None, factory: Callable[..., Any] | None
+        self,
+        config: EnvConfig,
+        folder: Path | None,
+        factory: Callable[..., Any] | None,
+        later_phases: Sequence[EnvConfig],
     ) -> None:
         """Splits are read from `folder` if there is one. A `factory` stands in for `env.id`."""
         self.config, self.folder, self.factory = config, folder, factory
+        self.later_phases = later_phases
 
     @abstractmethod
     def bare(self, split: Split, num_envs: int, seed: int, maps: Sequence[str]) -> Env:
@@ -52,13 +59,13 @@ class Task(ABC):
         return self.bare(split, 1, 0, maps)
 
     def frames(
-        self, split: Split, policy: Policy | None, maps: Sequence[str] = ()
+        self, split: Split, policy: Policy | None, maps: Sequence[str] = (), episode: int = 0
     ) -> Iterator[Array]:
-        """Pictures of the split's first episode. An env that cannot draw gives none."""
+        """Pictures of one episode. An env that cannot draw gives none."""
         try:
             with warnings.catch_warnings(action="ignore"), _no_window():
                 env = self._filtered(self.drawable(split, maps), split, 0)
-                observation, mask = env.reset(np.ones(1, bool), np.zeros(1, np.int64))
+                observation, mask = env.reset(np.ones(1, bool), np.array([episode]))
                 frame = env.render(0)
         except Exception:  # No render mode, no pygame, no OpenGL: there are many ways.
             return
@@ -102,7 +109,10 @@ def _no_window() -> Iterator[None]:
 
 
 def open_task(
-    config: EnvConfig, folder: Path | None = None, factory: Callable[..., Any] | None = None
+    config: EnvConfig,
+    folder: Path | None = None,
+    factory: Callable[..., Any] | None = None,
+    later_phases: Sequence[EnvConfig] = (),
 ) -> Task:
-    task: Task = load_named(TASKS[config.kind], "env.kind")(config, folder, factory)
+    task: Task = load_named(TASKS[config.kind], "env.kind")(config, folder, factory, later_phases)
     return task

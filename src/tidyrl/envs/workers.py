@@ -2,10 +2,11 @@
 
 import signal
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from itertools import pairwise
 from multiprocessing.connection import Connection, wait
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -18,35 +19,45 @@ from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record
 from tidyrl.core.step import Action, Array, Observation, Step
 
+AWAKE_SECONDS = 0.001
+
 
 class WorkerEnv:
-    def __init__(self, make: Callable[[int], Env], num_envs: int, workers: int) -> None:
+    def __init__(
+        self, make: Callable[[int], Env], num_envs: int, workers: int, trainer_share: bool = False
+    ) -> None:
+        """With `trainer_share`, this process steps the last share, while it would be waiting."""
         self.num_envs = num_envs
-        ends = np.linspace(0, num_envs, min(workers, num_envs) + 1).astype(int).tolist()
+        count = min(workers + trainer_share, num_envs)
+        ends = np.linspace(0, num_envs, count + 1).astype(int).tolist()
         self.shares = [slice(*pair) for pair in pairwise(ends)]
+        self.own = make(ends[-1] - ends[-2]) if trainer_share else None
         # Unlike spawn, loky carries a notebook's classes and never re-runs the user's script.
         context = get_context("loky")
         self.pipes: list[Connection] = []
         self.processes: list[Any] = []
-        for share in self.shares:
+        for share in self.shares[: count - trainer_share]:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, make, share.stop - share.start))
+            process = context.Process(
+                target=_serve, args=(theirs, make, share.stop - share.start, trainer_share)
+            )
             process.daemon = True
             process.start()
             theirs.close()
             self.pipes.append(ours)
             self.processes.append(process)
-        self.spec = self._gather()[0]
+        specs = self._gather()
+        self.spec = self.own.spec if self.own else specs[0]
 
     def reset(self, mask: Array, episodes: Array) -> tuple[Observation, Array]:
-        self._scatter("reset", [(mask[share], episodes[share]) for share in self.shares])
-        observations, masks = zip(*self._gather(), strict=True)
+        arguments = [(mask[share], episodes[share]) for share in self.shares]
+        observations, masks = zip(*self._call("reset", arguments), strict=True)
         return _joined(observations), _joined(masks)
 
     def step(self, action: Action) -> tuple[Step, Record]:
         discrete, continuous = action
-        self._scatter("step", [(Action(discrete[s], continuous[s]),) for s in self.shares])
-        steps, records = zip(*self._gather(), strict=True)
+        arguments = [(Action(discrete[share], continuous[share]),) for share in self.shares]
+        steps, records = zip(*self._call("step", arguments), strict=True)
         record = Record()
         for each in records:
             record |= each
@@ -57,6 +68,8 @@ class WorkerEnv:
         return None
 
     def close(self) -> None:
+        if self.own:
+            self.own.close()
         for pipe in self.pipes:
             pipe.close()
         for process in self.processes:
@@ -64,15 +77,21 @@ class WorkerEnv:
             if process.is_alive():
                 psutil.Process(process.pid).kill()
 
-    def _scatter(self, method: str, arguments: list[tuple[Any, ...]]) -> None:
-        for pipe, each in zip(self.pipes, arguments, strict=True):
+    def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        for pipe, each in zip(self.pipes, arguments, strict=False):
             with suppress(OSError):  # `_gather` reports the death.
                 pipe.send((method, each))
+        if not self.own:
+            return self._gather()
+        own = getattr(self.own, method)(*arguments[-1])
+        return [*self._gather(), own]
 
     def _gather(self) -> list[Any]:
         results = []
-        for share, pipe, process in zip(self.shares, self.pipes, self.processes, strict=True):
+        for share, pipe, process in zip(self.shares, self.pipes, self.processes, strict=False):
             try:
+                if self.own:
+                    _stay_awake(pipe)
                 if pipe not in wait([pipe, process.sentinel]):
                     raise EOFError
                 result = pipe.recv()
@@ -94,14 +113,14 @@ def _joined(pieces: tuple[Any, ...]) -> Any:
     return np.concatenate(pieces)
 
 
-def _serve(pipe: Connection, make: Callable[[int], Env], num_envs: int) -> None:
+def _serve(pipe: Connection, make: Callable[[int], Env], num_envs: int, eager: bool) -> None:
     # The trainer needs its workers until it has checkpointed. They end when the pipe closes.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     try:
         with closing(make(num_envs)) as env, threadpool_limits(1):
             pipe.send(env.spec)
-            while request := _next_request(pipe):
+            while request := _next_request(pipe, eager):
                 pipe.send(getattr(env, request[0])(*request[1]))
     except Exception as error:
         report = RuntimeError(f"An env worker failed: {error!r}\n{traceback.format_exc()}")
@@ -109,6 +128,15 @@ def _serve(pipe: Connection, make: Callable[[int], Env], num_envs: int) -> None:
             pipe.send(error if isinstance(error, TidyError) else report)
 
 
-def _next_request(pipe: Connection) -> Any:
+def _stay_awake(pipe: Connection) -> None:
+    """Waking a process can take longer than a step, so one with a core to itself waits a little."""
+    deadline = perf_counter() + AWAKE_SECONDS
+    while not pipe.poll() and perf_counter() < deadline:
+        pass
+
+
+def _next_request(pipe: Connection, eager: bool) -> Any:
     with suppress(EOFError, OSError):
+        if eager:
+            _stay_awake(pipe)
         return pipe.recv()

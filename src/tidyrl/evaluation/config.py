@@ -17,3 +17,5 @@ class EvalConfig:
     baselines: bool = True
     # Whether to write a GIF of the first episode.
     replay: bool = True
+    # How many of the worst episodes get a GIF too.
+    worst_replays: int = bounded(0, ge=0, le=100)

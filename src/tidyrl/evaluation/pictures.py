@@ -42,6 +42,19 @@ def plot_scores(path: Path, scores: Mapping[str, Array], score: str) -> None:
     figure.savefig(path)
 
 
+def plot_losses(path: Path, lost: Mapping[str, Mapping[str, float]]) -> None:
+    """For each policy, the mean points lost to each cause."""
+    figure, axes = new_axes("Where the points go", "points lost per episode", "")
+    for index, (policy, causes) in enumerate(lost.items()):
+        places = np.arange(len(causes)) + (index - (len(lost) - 1) / 2) * 0.4
+        axes.bar_label(axes.barh(places, list(causes.values()), 0.38, label=policy), fmt=" %.1f")
+        axes.set_yticks(range(len(causes)), list(causes))
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.legend(frameon=False)
+    figure.savefig(path)
+
+
 def plot_learning(path: Path, history: History, score: str) -> None:
     figure, axes = new_axes("Learning up to the evaluated checkpoint", "env steps", score)
     for key, label, style in (

@@ -6,11 +6,12 @@ from typing import Any
 
 from tidyrl.core.files import write_csv, write_json
 from tidyrl.core.step import Array
-from tidyrl.evaluation.pictures import plot_scores
+from tidyrl.evaluation.pictures import plot_losses, plot_scores
 from tidyrl.evaluation.statistics import summarise
 
 # A folder of their own, because DVC cannot track a file that only some envs have.
 PICTURES = "pictures"
+_OPTIONAL_PICTURES = ("replay.gif", "worst_*_episode_*.gif", "learning.png", "lost_points.png")
 
 
 class Report:
@@ -19,11 +20,20 @@ class Report:
         tables: Mapping[str, Mapping[str, Array]],
         score: str,
         rates: Sequence[str],
+        losses: Sequence[str],
         maps: Sequence[str],
     ) -> None:
         """`tables` has the episodes of `policy`, and of any baselines."""
         self.tables, self.score, self.rates, self.maps = tables, score, rates, maps
         self.figures = {name: summarise(table, score, rates) for name, table in tables.items()}
+        self.lost = {
+            policy: {
+                name.removeprefix("lost_").replace("_", " "): figures[f"{name}_mean"]
+                for name in losses
+            }
+            for policy, figures in self.figures.items()
+            if losses and policy != "random"  # whose losses would dwarf the others
+        }
         self.episodes = len(tables["policy"][score])
         self.metrics: dict[str, Any] = {**self.figures["policy"], "episodes": self.episodes}
         for name in tables.keys() - {"policy"}:
@@ -33,12 +43,15 @@ class Report:
 
     def write(self, out: Path) -> None:
         (out / PICTURES).mkdir(parents=True, exist_ok=True)
-        for name in ("replay.gif", "learning.png"):  # Not every report has them.
-            (out / PICTURES / name).unlink(missing_ok=True)
+        for pattern in _OPTIONAL_PICTURES:
+            for earlier in (out / PICTURES).glob(pattern):
+                earlier.unlink()
         write_json(out / "metrics.json", self.metrics)
         write_csv(out / "episodes.csv", [self._row(episode) for episode in range(self.episodes)])
         scores = {name: table[self.score] for name, table in self.tables.items()}
         plot_scores(out / PICTURES / "scores.png", scores, self.score)
+        if self.lost:
+            plot_losses(out / PICTURES / "lost_points.png", self.lost)
 
     def _row(self, episode: int) -> dict[str, Any]:
         row: dict[str, Any] = {"episode": episode}
@@ -60,4 +73,7 @@ class Report:
                 line += f" (95%: {low:.1f} to {high:.1f})"
             line += f", median {figures[f'{score}_median']:.1f}"
             lines.append(line + "".join(f", {r} {figures[f'{r}_rate']:.1%}" for r in self.rates))
+        if self.lost:
+            causes = (f"{cause} {points:.1f}" for cause, points in self.lost["policy"].items())
+            lines.append(f"Points lost per episode: {', '.join(causes)}")
         return "\n".join(lines)

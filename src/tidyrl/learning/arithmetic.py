@@ -13,7 +13,7 @@ from tidyrl.core.step import Action, Array
 from tidyrl.learning.adam import Adam
 from tidyrl.learning.config import PPOConfig
 from tidyrl.learning.loss import Loss, ppo_loss
-from tidyrl.learning.rollout import Batch
+from tidyrl.learning.rollout import Batch, Rollout
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.config import ModelConfig
 from tidyrl.models.determinism import seeded_torch
@@ -28,7 +28,7 @@ WIDEST_FAST_LAYER = 256  # Beyond this, torch's products are the quicker ones.
 class Decision(NamedTuple):
     action: Action
     log_prob: Placed
-    value: Placed
+    value: Placed | None  # None leaves it to `finish`
     memory: Placed
 
 
@@ -72,6 +72,9 @@ class Arithmetic:
     @torch.no_grad()
     def value(self, observation: dict[str, Placed], mask: Placed, memory: Placed) -> Placed:
         return self.model.judge(observation, mask, memory)[1]
+
+    def finish(self, rollout: Rollout) -> None:
+        """Fill in the values that `decide` left out."""
 
     @contextmanager
     def fitting(

@@ -1,5 +1,6 @@
 """PPO as an Agent: choose, observe, and learn whenever the rollout is full."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,17 @@ class PPO:
     mask: Array
 
     def __init__(
-        self, config: PPOConfig, model: ActorCritic, env: Env, seed: int, total_steps: int
+        self,
+        config: PPOConfig,
+        model: ActorCritic,
+        env: Env,
+        seed: int,
+        total_steps: int,
+        phase_starts: Sequence[int] = (),
     ) -> None:
         self.config, self.policy, self.total_steps = config, model, total_steps
         self.memory_size = model.memory_size
-        self.experience = Experience(env)
+        self.experience = Experience(env, phase_starts)
         self.clock = self.experience.clock
         fast = takes_fast_path(config, model.config, env.spec, model.heads.log_std.device.type)
         self.arithmetic = (FastArithmetic if fast else Arithmetic)(model, config)
@@ -70,7 +77,9 @@ class PPO:
             rollout.observation[name][t] = array
         rollout.mask[t] = mask
         rollout.discrete[t], rollout.continuous[t] = decision.action
-        rollout.log_prob[t], rollout.value[t] = decision.log_prob, decision.value
+        rollout.log_prob[t] = decision.log_prob
+        if decision.value is not None:
+            rollout.value[t] = decision.value
         if self.memory_size:
             rollout.memory[t], rollout.first[t] = self.memory, self.first
             self.memory, self.first[:] = decision.memory, False
@@ -85,7 +94,7 @@ class PPO:
         rollout.terminated[t], rollout.truncated[t] = step.terminated, step.truncated
         if LIFE_LOST in step.info:
             rollout.terminated[t] |= step.info[LIFE_LOST]
-        if np.count_nonzero(step.truncated):
+        if 1 in step.truncated.tobytes():
             rollout.final_value[t] = self._value()
         self.filled = (t + 1) % self.config.rollout_steps
         return None if self.filled else self._learn()
@@ -97,6 +106,7 @@ class PPO:
             reward = reward.clip(-config.reward_clip, config.reward_clip)
         if config.scale_rewards:
             reward = self.scale(reward, ended)
+        arithmetic.finish(rollout)
         value, final_value = arithmetic.to_host([rollout.value, rollout.final_value])
         following = np.vstack([value[1:], arithmetic.to_host([self._value()])])
         next_value = np.where(rollout.terminated, 0, np.where(ended, final_value, following))

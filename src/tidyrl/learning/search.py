@@ -1,11 +1,13 @@
 """Black-box search as a Learner: an iteration tries one generation of a population."""
 
 import copy
+from collections.abc import Sequence
 
 import numpy as np
 
 from tidyrl.core.checks import at_step, check_finite, check_view
 from tidyrl.core.clock import Clock
+from tidyrl.core.phases import phase_offset
 from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record, episode_record
 from tidyrl.core.seeding import stream
@@ -28,7 +30,14 @@ class Search:
     diverged = 0
 
     def __init__(
-        self, config: SearchConfig, model: ActorCritic, env: Env, seed: int, score: str, std: float
+        self,
+        config: SearchConfig,
+        model: ActorCritic,
+        env: Env,
+        seed: int,
+        score: str,
+        std: float,
+        phase_starts: Sequence[int] = (),
     ) -> None:
         self.config, self.policy, self.env, self.score = config, model, env, score
         self.population = Population(model, env.num_envs)
@@ -36,7 +45,7 @@ class Search:
         self.distribution = Gaussian(mean, np.full_like(mean, max(std, config.min_std)))
         self.rng = stream(seed, "generations")
         self.steps = self.next_episode = 0
-        self.clock = Clock()
+        self.clock, self.phase_starts = Clock(), phase_starts
 
     def iterate(self) -> Record:
         self.clock.start()
@@ -61,7 +70,8 @@ class Search:
         """Every member plays the same episode, greedily."""
         size = len(self.population)
         running = np.ones(size, bool)
-        observation, mask = self.env.reset(running, np.full(size, self.next_episode))
+        episode = self.next_episode + phase_offset(self.phase_starts, self.steps)
+        observation, mask = self.env.reset(running, np.full(size, episode))
         self.population.reset(running)
         self.next_episode += 1
         results = {"return": np.zeros(size), "length": np.zeros(size)}

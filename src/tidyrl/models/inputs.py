@@ -86,7 +86,9 @@ class Pixels(nn.Module):
         if self.interleave:
             # The same values, laid out channels-last, which convolutions on a CPU much prefer.
             values = torch.stack(values.unbind(1), dim=3).permute(0, 3, 1, 2)
-        return values / self.spec.brightest
+        if values.dtype != torch.uint8:
+            return values / self.spec.brightest
+        return values.short().float().div_(self.spec.brightest)  # A direct cast is far slower.
 
 
 class Inputs(nn.Module):

@@ -8,17 +8,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tidyrl.core.errors import UserError
-from tidyrl.core.files import write_files
+from tidyrl.core.files import sha256, write_files
 from tidyrl.core.source import LIBRARY, changed_files, module_of
+
+# The library's own feature module, in its earlier releases. A checkpoint's copy needs no trust.
+RELEASED = {"2de78f521be5ff934a20bae0de625179e8254be06afde9939e8d0a15c6039701"}
 
 
 def require_trust(recorded: Mapping[str, bytes], trusted: bool, option: str) -> list[str]:
     """The recorded files that differ from the code at hand. If any do, they must be trusted."""
     changed = changed_files(recorded)
-    if changed and not trusted:
-        more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
+    unknown = [path for path in changed if sha256(recorded[path]) not in RELEASED]
+    if unknown and not trusted:
+        more = f" and {len(unknown) - 3} more" if len(unknown) > 3 else ""
         raise UserError(
-            f"The run's recorded source differs from the code here: {', '.join(changed[:3])}{more}."
+            f"The run's recorded source differs from the code here: {', '.join(unknown[:3])}{more}."
             f"\nIf you trust whoever made it, add {option} to run the recorded code."
         )
     return changed

@@ -18,7 +18,7 @@ from tidyrl.core.nested import differences, flatten
 from tidyrl.runs.run_folder import RunFolder, RunRecord
 
 # Settings that change no result, and so may change between a stop and its resume.
-_FREE = ("config.env.workers", "config.train.keep_last")
+_FREE = ("config.env.workers", "config.env.trainer_share", "config.train.keep_last")
 
 
 def project_root() -> Path:

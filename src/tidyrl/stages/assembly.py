@@ -6,6 +6,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from tidyrl.config.phases import phase_envs
 from tidyrl.config.schema import Config
 from tidyrl.core.files import read_json
 from tidyrl.core.protocols import Env, Learner, Policy
@@ -35,7 +36,7 @@ def assemble(
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(config.train.threads))
         stack.enter_context(torch_settings(config.device, config.train.threads))
-        task = open_task(config.env, run.path / "env", factory)
+        task = open_task(config.env, run.path / "env", factory, phase_envs(config))
         env = stack.enter_context(closing(task.make("train", config.env.num_envs, config.seed)))
         episodes = config.train.validation_episodes
         validation_env = stack.enter_context(closing(task.make("validation", min(episodes, ROWS))))
@@ -70,7 +71,8 @@ def assemble(
 
 
 def _learner(config: Config, model: ActorCritic, env: Env, score: str) -> Learner:
+    starts = [phase.step for phase in config.train.phases]
     if config.search.method:
         std = config.search.init_std or (0.02 if config.train.init_from else 0.5)
-        return Search(config.search, model, env, config.seed, score, std)
-    return PPO(config.ppo, model, env, config.seed, config.train.total_steps)
+        return Search(config.search, model, env, config.seed, score, std, starts)
+    return PPO(config.ppo, model, env, config.seed, config.train.total_steps, starts)

@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image
 
 from tidyrl.config.limits import check_memory
+from tidyrl.config.phases import phase_envs
 from tidyrl.config.schema import Config
 from tidyrl.core.files import write_json
 from tidyrl.envs.filters.chain import Chain
@@ -22,7 +23,7 @@ def build_env(
     config: Config, folder: Path, factory: Callable[..., Any] | None = None
 ) -> dict[str, Any]:
     """Returns what it wrote to spec.json."""
-    task = open_task(config.env, factory=factory)
+    task = open_task(config.env, None, factory, phase_envs(config))
     with closing(task.bare("validation", 1, 0, ())) as env:
         bare_spec = env.spec
     spec = Chain(config.env.filters, bare_spec, 1).spec

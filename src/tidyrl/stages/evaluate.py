@@ -1,5 +1,6 @@
 """evaluate: play the test episodes, and report on them."""
 
+from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ from tidyrl.core.protocols import Env, Policy
 from tidyrl.core.seeding import stream
 from tidyrl.core.settings import load_named
 from tidyrl.core.spec import EnvSpec
-from tidyrl.core.step import Array
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.task import Task, open_task
-from tidyrl.evaluation.episodes import ROWS, play
+from tidyrl.evaluation.episodes import ROWS, Moment, moments, play, tabulate
 from tidyrl.evaluation.function_policy import FunctionPolicy
 from tidyrl.evaluation.pictures import plot_learning, write_replay
+from tidyrl.evaluation.replays import Recording, Repeater
 from tidyrl.evaluation.report import PICTURES, Report
 from tidyrl.runs.attachments import log_evaluation
 from tidyrl.runs.workspace import fresh_folder
@@ -37,8 +38,7 @@ def evaluate(config: Config) -> dict[str, Any]:
             else:
                 policy = _named_policy(str(config.policy), env.spec, task, config.seed)
             rng = None if settings.greedy else stream(config.seed, "evaluation")
-            table = play(env, policy, settings.episodes, rng)
-        metrics = report_on(table, policy, task, config, out)
+            metrics = report_on(moments(env, policy, settings.episodes, rng), task, config, out)
     checkpoint = trained.checkpoint if trained else None
     if checkpoint and not config.policy:
         plot_learning(out / PICTURES / "learning.png", checkpoint.history(), task.score)
@@ -46,19 +46,22 @@ def evaluate(config: Config) -> dict[str, Any]:
     return metrics
 
 
-def report_on(
-    table: dict[str, Array], policy: Policy, task: Task, config: Config, out: Path
-) -> dict[str, Any]:
-    """Play the baselines on the same episodes as `table`, and write the report and the replay."""
-    settings, tables = config.eval, {"policy": table}
+def report_on(played: Iterable[Moment], task: Task, config: Config, out: Path) -> dict[str, Any]:
+    """Play the baselines on the same episodes, and write the report and the replays."""
+    settings, recording = config.eval, Recording(task.score, config.eval.worst_replays)
+    tables = {"policy": tabulate(recording.listen(played), settings.episodes)}
     if settings.baselines:
         with closing(_test_env(task, config)) as env:
             for name, baseline in baselines(task, env.spec, config.seed).items():
                 tables[name] = play(env, baseline, settings.episodes)
-    report = Report(tables, task.score, task.rates, settings.maps)
+    report = Report(tables, task.score, task.rates, task.losses, settings.maps)
     report.write(out)
     if settings.replay:
-        write_replay(out / PICTURES / "replay.gif", task.frames("test", policy, settings.maps))
+        ranked = enumerate(recording.worst, start=1)
+        worst = {f"worst_{rank}_episode_{each.episode}": each for rank, each in ranked}
+        for name, replay in {"replay": recording.first, **worst}.items():
+            frames = task.frames("test", Repeater(replay), settings.maps, replay.episode)
+            write_replay(out / PICTURES / f"{name}.gif", frames)
     say(f"{report.text()}\nFiles: {out}")
     return report.metrics
 

@@ -53,8 +53,11 @@ def open_trained(config: Config, factory: Callable[..., Any] | None = None) -> I
         raise UserError("env.id: the run's env was a Python object. Name it: env.id=my_module:Env.")
     if getattr(config.env, "features", None) != getattr(recorded, "features", None):
         raise UserError("env.features: weights stay with the features that they were trained on.")
-    counts = {getattr(env, "held_out_map_count", None) for env in (config.env, recorded)}
-    splits = run.path / "env" if run and len(counts) == 1 else None
+    same_maps = all(
+        getattr(config.env, key, None) == getattr(recorded, key, None)
+        for key in ("held_out_map_count", "map_variety")
+    )
+    splits = run.path / "env" if run and same_maps else None
     with (
         recorded_source(checkpoint.source, config.trust),
         threadpool_limits(config.train.threads),

@@ -6,7 +6,7 @@ from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.vacuum.config import VacuumConfig
 from tidyrl.envs.vacuum.env import VacuumEnv
 from tidyrl.envs.vacuum.generator import generate_split
-from tidyrl.envs.vacuum.scripted import NearestDirt
+from tidyrl.envs.vacuum.scripted import best_scripted
 from tidyrl.evaluation.episodes import moments, play
 
 MAPS = generate_split("validation", 8)
@@ -30,7 +30,7 @@ def replay(episode, actions, tamper):
 @pytest.mark.parametrize("episode", range(3))
 def test_changing_the_map_outside_everything_seen_changes_no_feature(episode):
     env, rng = vacuum(), np.random.default_rng(episode)
-    policy, sight, actions = NearestDirt(env.features.MOVE_FEATURES), env.sights[0], []
+    policy, sight, actions = best_scripted(env.features), env.sights[0], []
     observation, mask = env.reset(np.ones(1, bool), np.array([episode]))
     seen = np.zeros((128, 128), bool)
     for _ in range(300):
@@ -61,7 +61,7 @@ def test_the_mask_is_never_empty_and_allows_no_blocked_move():
 
 def test_the_scripted_rule_beats_random_play_and_charges():
     env = vacuum(8, max_step=400)
-    scripted = play(env, NearestDirt(env.features.MOVE_FEATURES), 8)
+    scripted = play(env, best_scripted(env.features), 8)
     assert np.median(scripted["score"]) > 1.5 * np.median(
         play(env, RandomPolicy(env.spec.action), 8)["score"]
     )

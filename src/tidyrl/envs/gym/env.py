@@ -65,6 +65,8 @@ class GymEnv:
         reward = np.zeros(self.num_envs)
         terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         reports = {LIFE_LOST: terminated.copy()} if self.config.kind == "atari" else {}
+        _, keys, buffer, shape = self.slots[0]
+        plain = not (keys or self.masked)
         for row in self.running.nonzero()[0].tolist():
             result = self.envs[row].step(chosen[row])
             if len(result) != 5:
@@ -76,6 +78,9 @@ class GymEnv:
             reward[row if type(earned) is float else slice(row, row + 1)] = earned
             if ended or cut:
                 terminated[row], truncated[row], self.running[row] = bool(ended), bool(cut), False
+            if plain and not info and getattr(observation, "shape", None) == shape:
+                buffer[row] = observation
+                continue
             if reports:
                 reports[LIFE_LOST][row] = info.get(LIFE_LOST, False)
             self._take(row, observation, info)

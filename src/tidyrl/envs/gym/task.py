@@ -42,7 +42,7 @@ class GymTask(Task):
         if self._batch_class:
             make = partial(BatchAdapter, self._batch_class, self.config, split, seed)
         if self.config.workers and split == "train":
-            return WorkerEnv(make, num_envs, self.config.workers)
+            return WorkerEnv(make, num_envs, self.config.workers, self.config.trainer_share)
         return make(num_envs)
 
     def drawable(self, split: Split, maps: Sequence[str]) -> Env:

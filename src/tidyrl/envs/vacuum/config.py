@@ -1,34 +1,76 @@
 """The vacuum game's settings."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
+from tidyrl.core.errors import UserError
 from tidyrl.core.settings import bounded
 from tidyrl.envs.config import EnvConfig
+
+# One value, or a lowest and a highest between which each episode draws its own.
+Setting: TypeAlias = int | tuple[int, int]
+
+LIMITS = {
+    "robot_count": (1, 4),
+    "charger_count": (1, 4),
+    "max_step": (1, 2000),
+    "battery_max": (100, 999),
+}
+# Where an episode's points go. With its score, they add up to max_step.
+LOSSES = ("lost_flat", "lost_collision", "lost_clean_floor", "lost_charging", "lost_blocked")
 
 
 @dataclass(frozen=True)
 class VacuumConfig(EnvConfig):
     kind: Literal["vacuum"] = "vacuum"
     # Other robots. A map too small for their squares gets as many as fit.
-    robot_count: int = bounded(4, ge=1, le=4)
+    robot_count: Setting = 4
     # Chargers, drawn from the map's sites. A map with fewer sites uses those that it has.
-    charger_count: int = bounded(4, ge=1, le=4)
+    charger_count: Setting = 4
     # The step at which an episode is truncated.
-    max_step: int = bounded(1000, ge=1, le=2000)
+    max_step: Setting = 1000
     # Steps on one charge.
-    battery_max: int = bounded(200, ge=100, le=999)
+    battery_max: Setting = 200
+    # Whether each row's first training episode is cut at a random step. Without it all rows keep
+    # in step, and an update sees only beginnings, or only ends.
+    stagger: bool = False
+    # Map files to train on in place of generated maps.
+    train_maps: tuple[str, ...] = ()
     # Generated maps in the training split, and in each of validation and test.
     train_map_count: int = bounded(200, ge=1, le=5000)
     held_out_map_count: int = bounded(32, ge=1, le=5000)
+    # The chance that a generated map has each quirk: narrow doors, clutter, far or few chargers.
+    map_variety: float = bounded(0.0, ge=0, le=1)
     # The module that turns what the agent sees into features and masks.
     features: str = "tidyrl.envs.vacuum.features"
     # The module that names the reward's terms, and weights that replace its own.
     reward: str = "tidyrl.envs.vacuum.reward"
     reward_weights: dict[str, float] = field(default_factory=dict)
+    # Whether numba compiles those two modules. Plain Python is slow, but can be debugged.
+    compile: bool = True
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in LIMITS.items():
+            ends = np.atleast_1d(getattr(self, name)).tolist()
+            if not least <= ends[0] <= ends[-1] <= most:
+                raise UserError(
+                    f"env.{name}={ends if len(ends) > 1 else ends[0]}: it must be from {least} to "
+                    f"{most}, or a range [LOW,HIGH] within that."
+                )
 
     def modules(self) -> list[str]:
         return [*super().modules(), self.features, self.reward]
 
     def results(self) -> tuple[str, ...]:
-        return (*super().results(), "score", "failure", "flat", "collision", "charges")
+        return (*super().results(), "score", "failure", "flat", "collision", "charges", *LOSSES)
+
+    def drawn(self, rng: np.random.Generator) -> "VacuumConfig":
+        """With one value from each range."""
+        values: dict[str, Any] = {
+            name: int(rng.integers(ends[0], ends[1] + 1))
+            for name in LIMITS
+            if isinstance(ends := getattr(self, name), tuple)
+        }
+        return replace(self, **values) if values else self

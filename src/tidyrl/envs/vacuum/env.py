@@ -1,34 +1,46 @@
 """The simulator, a feature module and a reward module, joined into an Env."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from tidyrl.core.errors import UserError, suggest
+from tidyrl.core.phases import phase_and_count
 from tidyrl.core.record import Record
 from tidyrl.core.seeding import Split, episode_seed, stream
-from tidyrl.core.settings import load_named
 from tidyrl.core.spec import ActionSpec, ArraySpec, EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.vacuum import simulator
-from tidyrl.envs.vacuum.config import VacuumConfig
+from tidyrl.envs.vacuum.config import LOSSES, VacuumConfig
+from tidyrl.envs.vacuum.modules import compile_errors, load_module
 from tidyrl.envs.vacuum.rendering import draw_game
 from tidyrl.envs.vacuum.sight import MOVE_NAMES
 from tidyrl.envs.vacuum.simulator import COLLISION, FLAT, RUNNING, TIME_UP
 
 
 class VacuumEnv:
-    """Episode i is played on map i, counting round."""
+    """Episode i is played on map i, counting round. It keeps the phase that it began in."""
 
     def __init__(
-        self, config: VacuumConfig, maps: Array, num_envs: int, split: Split, seed: int = 0
+        self,
+        config: VacuumConfig,
+        maps: Array,
+        num_envs: int,
+        split: Split,
+        seed: int = 0,
+        later_phases: Sequence[VacuumConfig] = (),
     ) -> None:
         self.config, self.maps, self.num_envs = config, maps, num_envs
-        self.split, self.seed = split, seed
-        self.features = load_named(config.features, "env.features")
-        self.reward = load_named(config.reward, "env.reward")
-        for name in config.reward_weights.keys() - self.reward.WEIGHTS.keys():
-            remedy = suggest(name, self.reward.WEIGHTS)
-            raise UserError(f"env.reward_weights.{name}: the reward has no such term. {remedy}")
-        self.weights = self.reward.WEIGHTS | config.reward_weights
+        self.split, self.seed, self.phases = split, seed, (config, *later_phases)
+        self.features = load_module(config.features, "env.features", config.compile)
+        self.reward = load_module(config.reward, "env.reward", config.compile)
+        for phase in self.phases:
+            for name in phase.reward_weights.keys() - self.reward.WEIGHTS.keys():
+                remedy = suggest(name, self.reward.WEIGHTS)
+                raise UserError(f"env.reward_weights.{name}: the reward has no such term. {remedy}")
+        self.weights = {name: np.zeros(num_envs) for name in self.reward.WEIGHTS}
 
         moves = ArraySpec((len(MOVE_NAMES), len(self.features.MOVE_FEATURES)), kind="per_action")
         state = ArraySpec((len(self.features.STATE_FEATURES),))
@@ -44,10 +56,17 @@ class VacuumEnv:
 
     def reset(self, mask: Array, episodes: Array) -> tuple[Observation, Array]:
         for row in np.flatnonzero(mask).tolist():
-            episode = int(episodes[row])
-            rng = stream(episode_seed(self.split, self.seed, episode), "vacuum")
-            simulator.start(self.games, row, self.maps[episode % len(self.maps)], self.config, rng)
+            phase, episode = phase_and_count(int(episodes[row]))
+            seed = episode_seed(self.split, self.seed, episode)
+            rng = stream(seed, "settings")
+            settings: Any = self.phases[phase].drawn(rng)
+            if self.config.stagger and self.split == "train" and episode < self.num_envs:
+                settings = replace(settings, max_step=(1, settings.max_step)).drawn(rng)
+            layout = self.maps[episode % len(self.maps)]
+            simulator.start(self.games, row, layout, settings, stream(seed, "vacuum"))
             self.memories[row] = np.zeros((), self.features.MEMORY)
+            for name, weight in (self.reward.WEIGHTS | settings.reward_weights).items():
+                self.weights[name][row] = weight
         return self._observe(mask)
 
     def step(self, action: Action) -> tuple[Step, Record]:
@@ -57,10 +76,7 @@ class VacuumEnv:
         status = self.games.status
         running = status == RUNNING
         simulator.advance(self.games, moves)
-        terms = {
-            name: self.weights[name] * values * running
-            for name, values in self.reward.terms(self.games).items()
-        }
+        terms = {name: values * running for name, values in self._terms().items()}
         flat, collision = status == FLAT, status == COLLISION
         step = Step(
             action,
@@ -69,19 +85,31 @@ class VacuumEnv:
             terminated=running & (flat | collision),
             truncated=running & (status == TIME_UP),
             info={
-                "score": self.sights.score.copy(),
+                "score": self.sights["score"].copy(),
                 "failure": flat | collision,
                 "flat": flat,
                 "collision": collision,
                 "charges": self.games.charges.copy(),
+                **dict(zip(LOSSES, simulator.lost_points(self.games), strict=True)),
             },
         )
         return step, Record({f"reward/{name}": values[running] for name, values in terms.items()})
 
+    def _terms(self) -> dict[str, Array]:
+        with compile_errors(self.reward):
+            terms = self.reward.terms(self.games)
+        for name, values in terms.items():
+            if name not in self.weights:
+                raise UserError(f"env.reward: the term {name!r} has no weight. Add it to WEIGHTS.")
+            if np.shape(values) not in ((), (self.num_envs,)):
+                raise UserError(f"env.reward: the term {name!r} must be one number for each game.")
+        return {name: self.weights[name] * values for name, values in terms.items()}
+
     def _observe(self, rows: Array) -> tuple[Observation, Array]:
-        self.features.observe(
-            self.sights, self.memories, np.flatnonzero(rows), self.moves, self.state, self.mask
-        )
+        with compile_errors(self.features):
+            self.features.observe(
+                self.sights, self.memories, np.flatnonzero(rows), self.moves, self.state, self.mask
+            )
         return {"moves": self.moves.copy(), "state": self.state.copy()}, self.mask.copy()
 
     def render(self, row: int) -> Array:

@@ -1,10 +1,18 @@
 """What the policy is told about each of the eight moves, and which of them it may take.
 
-This file sees only sights (see sight.py) and its own memory of them. It imports nothing from
-tidyrl, and runs compiled where numba exists and as plain Python elsewhere, so that training and a
-deployed agent use the very same code.
+A feature module defines four things:
 
-A feature module defines `MOVE_FEATURES`, `STATE_FEATURES`, `MEMORY` and `observe`.
+    MOVE_FEATURES    the names of the numbers that describe one move
+    STATE_FEATURES   the names of those that all moves share
+    MEMORY           a numpy dtype: what one agent remembers, all zeros when an episode starts
+    observe(sights, memories, rows, moves, state, mask)
+
+A sight is all that the agent may know: `x`, `z`, `battery`, `battery_max`, `score`, `step`,
+`max_step`, `total_dirt`, `charger_count` and `robot_count`; `chargers` and `robots`, each [4, 2] as
+(x, z); and `cells`, the 21x21 view as [z, x], with 0 for an obstacle, 1 clean and 2 dirty.
+
+The Kaiwu export runs this very file, so it imports only numpy, and numba where that exists. To add
+a feature, put its name in one of the lists, and its value at the same place in `_describe`.
 """
 
 import numpy as np
@@ -12,77 +20,101 @@ from numpy import ndarray as Array  # noqa: N812
 from numpy import record as Row  # noqa: N812
 
 try:
-    from numba import njit
+    from numba import config, njit
 
-    compiled = njit(cache=True)
-    quick = njit(inline="always")(lambda array: array)
+    COMPILED = not config.DISABLE_JIT
 except ImportError:
-    quick = memoryview  # Its items are plain ints, several times as fast as numpy's scalars.
+    COMPILED = False
 
-    def compiled(function):  # type: ignore[no-untyped-def]
-        return function
-
+# Plain Python reads memoryviews and tuples several times as fast as arrays.
+compiled = njit(cache=True) if COMPILED else lambda function: function
+quick = njit(inline="always")(lambda array: array) if COMPILED else memoryview
+table = np.array if COMPILED else tuple
 
 MOVE_FEATURES = (
+    # Dirt
     "dirty",  # the move cleans a cell
-    "charger",  # it lands on a charger
-    "home_change",  # change in the battery needed to get home
-    "route_change",  # change in the cost of the route home that prefers dirt
-    "route_waste",  # clean cells on that route
-    "route_slack",  # battery left at its end
-    "robot_distance",
-    "pocket",  # how much connected dirt lies behind the move
+    "pocket",  # how much connected dirt lies behind it
     "dirty_neighbours",
     "dirt_ahead",  # in a 7x7 square in that direction
-    "toward_dirt",  # with no dirt adjacent, the move starts a shortest way to some
+    "toward_dirt",  # it starts a shortest way to plenty of dirt
     "visits",
+    # The shape of the trail. A diagonal one can be crossed without wasting a step.
+    "diagonal",
     "straight",  # it continues the last move
+    "clean_sides",  # of the four cells beside the target
+    "walls",  # of the eight around it
+    # The shortest way to a charger
+    "charger",  # it lands on one
+    "home_change",
+    # The route to a charger that prefers dirt
+    "route_change",
+    "route_waste",  # its clean cells, beyond those of the best move's route
+    "route_slack",  # battery left at its end
+    # Other robots
+    "robot_distance",
+    # The way onward, to a charger whose surroundings are not yet used up
+    "onward_change",
 )
 STATE_FEATURES = (
+    "dirt_distance",
     "battery",
     "home",  # battery needed to get home
     "slack",  # battery beyond that
     "urgency",  # rises to 1 as the slack runs out
-    "unseen_home",  # how much of the way home is a guess
+    "guessing",  # no way home has been seen yet
+    "best_route_waste",
+    "best_route_slack",
     "time_left",
     "must_charge",  # the battery will not last the episode
-    "dirt_distance",
+    "last_charge",  # one more charge, made now, would
+    "route_wear",  # how much the charger at the route's end has been used
+    "onward",  # the cost of the way onward
 )
 
 # The remembered board has a wall around it, and is flat: cell = (z + 1) * SIDE + x + 1.
 SIDE = 130
 CELLS = SIDE * SIDE
-RADIUS = 10
+RADIUS = 10  # of the view, and of the square that another robot keeps to
 WALL, CLEAN, DIRTY, UNSEEN, CHARGER = range(5)  # the first three are the view's own codes
-DX = (1, 1, 0, -1, -1, -1, 0, 1)
-DZ = (0, -1, -1, -1, 0, 1, 1, 1)
-STRIDE = tuple(dz * SIDE + dx for dx, dz in zip(DX, DZ))  # noqa: B905
+DX = table((1, 1, 0, -1, -1, -1, 0, 1))
+DZ = table((0, -1, -1, -1, 0, 1, 1, 1))
+STRIDE = table([DZ[move] * SIDE + DX[move] for move in range(8)])
 
-# What entering each kind of cell costs on the two ways to a charger.
-HOME_COSTS = (0, 1, 1, 4, 1)
-ROUTE_COSTS = (0, 6, 1, 2, 1)
-NEAR_ROBOT_COST = 3
-BUCKETS = 16  # more than any one cell costs
+# What entering each kind of cell costs on the two ways to a charger; 0 bars it.
+HOME_COSTS = table((0, 1, 1, 0, 1))
+ROUTE_COSTS = table((0, 10, 1, 0, 1))
+UNSEEN_COST = 2  # while the way home is a guess
+ROBOT_COSTS = table((10, 10, 10, 2, 1, 1, 1))  # more, by distance from another robot
+WEAR_COST = 25
+ONWARD_COSTS = table((0, 5, 2, 0, 2))
+BUCKETS = 128  # more than any one cell costs
 FAR = 30000
 PLAN_BEYOND = 24  # planning stops this much further out than the agent
-PLAN_EVERY = 16
+PLAN_EVERY = 8
+PLAN_IN_HASTE = 3  # once the slack is below HASTE
+HASTE = 50
 
-SAFE_DISTANCE = 3  # from here, another robot's next move cannot end the episode
-RESERVE = 12  # battery kept for detours
-UNSEEN_RESERVE = 90  # and more, while the way home is a guess
+RESERVE = 16  # battery kept for detours
+GUESS_RESERVE = 200  # and while the way home is a guess, as the dirt on that way is as good as any
 POCKET_LIMIT = 24
+PLENTY = 4  # dirty neighbours
 
-# One agent's memory. It is all zeros when an episode starts.
 MEMORY = np.dtype(
     [
-        ("planned_at", np.int64),
         ("last_cell", np.int64),
+        ("planned_at", np.int64),
+        ("guessing", np.bool_),
+        ("spawns", np.int64, (4, 2)),  # where the other robots were first seen
+        ("wear", np.int64, (4,)),  # charges made at each charger
+        ("onward_at", np.int64),
+        ("onward", np.int16, (CELLS,)),
+        ("known", np.uint8, (CELLS,)),
+        ("visits", np.uint8, (CELLS,)),
         ("home", np.int16, (CELLS,)),  # cost from a cell to a charger, entering it included
         ("route", np.int16, (CELLS,)),
         ("home_move", np.uint8, (CELLS,)),  # the move that follows each of the two ways
         ("route_move", np.uint8, (CELLS,)),
-        ("known", np.uint8, (CELLS,)),
-        ("visits", np.uint8, (CELLS,)),
     ],
     align=True,
 )
@@ -101,13 +133,13 @@ def observe(
         here = _cell(sight.x, sight.z)
         _remember(sight, memory, here)
         if _plan_is_stale(sight, memory, here):
-            costs = _robot_costs(sight)
-            _plan(sight, memory.known, HOME_COSTS, costs, memory.home, memory.home_move)
-            _plan(sight, memory.known, ROUTE_COSTS, costs, memory.route, memory.route_move)
-            memory.planned_at = sight.step
+            _plan(sight, memory, here)
         _describe(sight, memory, here, moves[row], state[row])
         _allow(sight, memory, here, mask[row])
         memory.last_cell = here
+
+
+# ---- The remembered map
 
 
 @compiled
@@ -123,6 +155,15 @@ def _can_move(known: Array, cell: int, move: int) -> bool:
 
 
 @compiled
+def _count_around(known: Array, cell: int, kind: int, every: int) -> int:
+    """Among the eight neighbours, or with `every` = 2, the four at the sides."""
+    count = 0
+    for move in range(0, 8, every):
+        count += known[cell + STRIDE[move]] == kind
+    return count
+
+
+@compiled
 def _remember(sight: Row, memory: Row, here: int) -> None:
     known, cells, x, z = quick(memory.known), quick(sight.cells), int(sight.x), int(sight.z)
     if not memory.last_cell:
@@ -131,129 +172,182 @@ def _remember(sight: Row, memory: Row, here: int) -> None:
     for dz in range(max(-RADIUS, -z), min(RADIUS + 1, SIDE - 2 - z)):
         for dx in range(max(-RADIUS, -x), min(RADIUS + 1, SIDE - 2 - x)):
             known[here + dz * SIDE + dx] = cells[RADIUS + dz, RADIUS + dx]
+    for robot in range(sight.robot_count):
+        x, z = int(sight.robots[robot, 0]), int(sight.robots[robot, 1])
+        known[_cell(x, z)] = CLEAN
+        if not memory.last_cell:
+            memory.spawns[robot, 0], memory.spawns[robot, 1] = x, z
     for charger in range(sight.charger_count):
         centre = _cell(sight.chargers[charger, 0], sight.chargers[charger, 1])
         known[centre] = CHARGER
+        if not memory.last_cell:
+            for robot in range(sight.robot_count):
+                spawn = _cell(memory.spawns[robot, 0], memory.spawns[robot, 1])
+                memory.wear[charger] |= _apart(centre, spawn) <= RADIUS
+        elif _apart(centre, here) <= 1 < _apart(centre, memory.last_cell):
+            memory.wear[charger] += 1
+            memory.onward_at = 0
         for stride in STRIDE:
             if known[centre + stride] != WALL:
                 known[centre + stride] = CHARGER
     memory.visits[here] = min(int(memory.visits[here]) + 1, 8)
 
 
+# ---- The ways to a charger
+
+
 @compiled
 def _plan_is_stale(sight: Row, memory: Row, here: int) -> bool:
     """The plan is old, the agent is at its edge, or a wall has turned up across it."""
-    if not memory.last_cell or sight.step - memory.planned_at >= PLAN_EVERY:
-        return True
     known, home, route = quick(memory.known), quick(memory.home), quick(memory.route)
+    in_haste = memory.guessing or (_must_charge(sight) and sight.battery - home[here] < HASTE)
+    age = sight.step - memory.planned_at
+    if not memory.last_cell or age >= (PLAN_IN_HASTE if in_haste else PLAN_EVERY):
+        return True
     for move in range(8):
         target = here + STRIDE[move]
         if _can_move(known, here, move) and max(home[target], route[target]) == FAR:
             return True
-    return (
-        _follow(known, memory.home_move, here)[0] == FAR
-        or _follow(known, memory.route_move, here)[0] == FAR
-    )
+    return _follow(known, memory.home_move, here)[0] == FAR
+
+
+@compiled
+def _must_charge(sight: Row) -> bool:
+    return sight.battery <= sight.max_step - sight.step
+
+
+@compiled
+def _plan(sight: Row, memory: Row, here: int) -> None:
+    """The way home is the first of these that the battery allows.
+
+    Over seen floor around the robots; over seen floor past them; a guess through what is unseen.
+    """
+    known, robots = quick(memory.known), _robot_costs(sight)
+    even, wear, fresh = np.zeros(4, np.int64), np.zeros(4, np.int64), np.zeros(4, np.int64)
+    least = memory.wear[: sight.charger_count].min()
+    for charger in range(sight.charger_count):
+        wear[charger] = WEAR_COST * min(memory.wear[charger] - least, 3)
+        fresh[charger] = FAR if wear[charger] else 0
+    for attempt in range(3):
+        memory.guessing, unseen = attempt == 2, UNSEEN_COST if attempt == 2 else 0
+        extra = np.zeros(CELLS, np.uint8) if attempt == 1 else robots
+        _search(sight, memory.known, even, HOME_COSTS, unseen, extra, memory.home, memory.home_move)
+        if memory.home[here] < FAR and (
+            _follow(known, memory.home_move, here)[0] <= sight.battery or not _must_charge(sight)
+        ):
+            break
+    for starts in (wear, even):
+        _search(sight, memory.known, starts, ROUTE_COSTS, unseen, robots, memory.route, memory.route_move)
+        if memory.route[here] < FAR and _follow(known, memory.route_move, here)[0] <= sight.battery - RESERVE // 2:
+            break
+    if sight.step >= memory.onward_at:
+        _search(sight, memory.known, fresh, ONWARD_COSTS, 2, robots, memory.onward, np.empty(CELLS, np.uint8))
+        memory.onward_at = sight.step + 8
+    memory.planned_at = sight.step
 
 
 @compiled
 def _robot_costs(sight: Row) -> Array:
     """Other robots are soft obstacles: the cells around them cost extra."""
-    costs = np.zeros((SIDE, SIDE), np.uint8)
+    costs, reach = np.zeros(CELLS, np.uint8), len(ROBOT_COSTS) - 1
+    cost = quick(costs)
     for robot in range(sight.robot_count):
-        x, z = sight.robots[robot, 0] + 1, sight.robots[robot, 1] + 1
-        costs[max(z - 2, 0) : z + 3, max(x - 2, 0) : x + 3] = NEAR_ROBOT_COST
-    return costs.ravel()
+        x, z = int(sight.robots[robot, 0]), int(sight.robots[robot, 1])
+        for dz in range(max(-reach, -z), min(reach + 1, SIDE - 2 - z)):
+            for dx in range(max(-reach, -x), min(reach + 1, SIDE - 2 - x)):
+                cell = (z + dz + 1) * SIDE + x + dx + 1
+                cost[cell] = max(cost[cell], ROBOT_COSTS[max(abs(dx), abs(dz))])
+    return costs
 
 
 @compiled
-def _plan(
-    sight: Row, board: Array, costs: tuple[int, ...], robots: Array, field: Array, way: Array
+def _search(
+    sight: Row, board: Array, starts: Array, costs: Array, unseen: int, robots: Array, field: Array, way: Array
 ) -> None:
     """Dijkstra outward from the chargers, with a ring of linked lists for its queue.
 
     A cost belongs to a cell and not to an edge, so the first way found to a cell is its best.
     """
     here = _cell(sight.x, sight.z)
-    field[:] = FAR
+    field.fill(FAR)
     known, extra, total, onward = quick(board), quick(robots), quick(field), quick(way)
     first, following = quick(np.zeros(BUCKETS, np.int32)), quick(np.empty(CELLS, np.int32))
     queued = 0
     for charger in range(sight.charger_count):
         centre = _cell(sight.chargers[charger, 0], sight.chargers[charger, 1])
-        for cell in (centre, *_around(centre)):
-            if known[cell] == CHARGER and total[cell] == FAR:
-                total[cell] = 1 + extra[cell]
+        for move in range(9):
+            cell = centre + STRIDE[move] if move < 8 else centre
+            if known[cell] == CHARGER and total[cell] == FAR and starts[charger] < FAR:
+                total[cell] = 1 + extra[cell] + starts[charger]
                 following[cell], first[total[cell]] = first[total[cell]], cell
                 queued += 1
     cost = 0
-    while queued and cost < int(total[here]) + PLAN_BEYOND:
+    while queued and cost < min(total[here] + PLAN_BEYOND, FAR - BUCKETS):
         cost += 1
         cell, first[cost % BUCKETS] = int(first[cost % BUCKETS]), 0
         while cell:
             for move in range(8):
                 target = cell + STRIDE[move]
-                if total[target] == FAR and _can_move(known, cell, move):
-                    reached = cost + costs[known[target]] + int(extra[target])
-                    total[target], onward[target] = reached, (move + 4) % 8
-                    following[target], first[reached % BUCKETS] = first[reached % BUCKETS], target
-                    queued += 1
+                if total[target] == FAR:
+                    price = unseen if known[target] == UNSEEN else costs[known[target]]
+                    if price and _can_move(known, cell, move):
+                        reached = cost + price + extra[target]
+                        total[target], onward[target] = reached, (move + 4) % 8
+                        following[target] = first[reached % BUCKETS]
+                        first[reached % BUCKETS] = target
+                        queued += 1
             cell = int(following[cell])
             queued -= 1
 
 
 @compiled
-def _around(cell: int) -> tuple[int, ...]:
-    up, down = cell - SIDE, cell + SIDE
-    return (up - 1, up, up + 1, cell - 1, cell + 1, down - 1, down, down + 1)
-
-
-@compiled
 def _follow(known: Array, way: Array, cell: int) -> tuple[int, int, int]:
-    """Walk a planned way over today's map: its steps (FAR if broken), clean and unseen cells."""
+    """Walk a planned way over today's map: its steps (FAR if it is broken) and its clean cells."""
     onward = quick(way)
-    steps = clean = unseen = 0
+    steps = clean = 0
     while known[cell] != CHARGER:
-        move = int(onward[cell])
+        move = onward[cell]
         if steps == CELLS or not _can_move(known, cell, move):
-            return FAR, clean, unseen
+            return FAR, clean, cell
+        clean += known[cell] == CLEAN
         cell += STRIDE[move]
         steps += 1
-        if known[cell] == CLEAN:
-            clean += 1
-        elif known[cell] == UNSEEN:
-            unseen += 1
-    return steps, clean, unseen
+    return steps, clean, cell
+
+
+# ---- Dirt
 
 
 @compiled
-def _robot_distance(sight: Row, move: int) -> int:
-    x, z, robots = sight.x + DX[move], sight.z + DZ[move], sight.robots
-    nearest = FAR
-    for robot in range(sight.robot_count):
-        nearest = min(nearest, max(abs(robots[robot, 0] - x), abs(robots[robot, 1] - z)))
-    return nearest
+def _pockets(known: Array, here: int, marks: Array, queue: Array) -> Array:
+    """For each move, the size of the piece of dirt that it enters, up to POCKET_LIMIT."""
+    sizes = np.zeros(8, np.int64)
+    for first_move in range(8):
+        first, mark = here + STRIDE[first_move], first_move + 1
+        if known[first] != DIRTY or marks[first]:
+            sizes[first_move] = sizes[marks[first] - 1] if marks[first] else 0
+            continue
+        queue[0], marks[first] = first, mark
+        done, size = 0, 1
+        while done < size < POCKET_LIMIT:
+            cell = int(queue[done])
+            done += 1
+            for move in range(8):
+                target = cell + STRIDE[move]
+                if (
+                    known[target] == DIRTY
+                    and marks[target] != mark
+                    and _can_move(known, cell, move)
+                ):
+                    queue[size], marks[target] = target, mark
+                    size += 1
+        sizes[first_move] = min(size, POCKET_LIMIT)
+    return sizes
 
 
 @compiled
-def _pocket(known: Array, first: int, marks: Array, mark: int, queue: Array) -> int:
-    """The size of the piece of dirt around `first`, up to POCKET_LIMIT."""
-    queue[0], marks[first] = first, mark
-    done, size = 0, 1
-    while done < size < POCKET_LIMIT:
-        cell = int(queue[done])
-        done += 1
-        for move in range(8):
-            target = cell + STRIDE[move]
-            if known[target] == DIRTY and marks[target] != mark and _can_move(known, cell, move):
-                queue[size], marks[target] = target, mark
-                size += 1
-    return min(size, POCKET_LIMIT)
-
-
-@compiled
-def _nearest_dirt(known: Array, here: int, queue: Array) -> tuple[int, int]:
-    """Breadth-first search: the steps to dirt, and a bit for each move that starts that way."""
+def _nearest_plenty(known: Array, here: int, queue: Array) -> tuple[int, int]:
+    """Breadth-first search: the steps to it, and a bit for each move that starts that way."""
     first_moves = quick(np.zeros(CELLS, np.uint8))
     queue[0], first_moves[here] = here, 255
     done, size, distance, found = 0, 1, 0, 0
@@ -265,24 +359,75 @@ def _nearest_dirt(known: Array, here: int, queue: Array) -> tuple[int, int]:
             done += 1
             for move in range(8):
                 target = cell + STRIDE[move]
-                if _can_move(known, cell, move):
+                if not first_moves[target] and _can_move(known, cell, move):
                     bits = 1 << move if cell == here else int(first_moves[cell])
-                    if DIRTY <= known[target] <= UNSEEN:
+                    if known[target] == UNSEEN or (
+                        known[target] == DIRTY and _count_around(known, target, DIRTY, 1) >= PLENTY
+                    ):
                         found |= bits
-                    elif not first_moves[target]:
+                    else:
                         queue[size], first_moves[target] = target, bits
                         size += 1
     return distance, found
 
 
 @compiled
-def _dirt_around(cells: Array, dx: int, dz: int, reach: int) -> int:
-    count = 0
-    for z in range(RADIUS + dz - reach, RADIUS + dz + reach + 1):
-        for x in range(RADIUS + dx - reach, RADIUS + dx + reach + 1):
-            if cells[z, x] == DIRTY:
-                count += 1
+def _dirt_ahead(cells: Array, move: int) -> int:
+    count, left, top = 0, RADIUS + 4 * DX[move] - 3, RADIUS + 4 * DZ[move] - 3
+    for z in range(7):
+        for x in range(7):
+            count += cells[top + z, left + x] == DIRTY
     return count
+
+
+# ---- Other robots
+
+
+@compiled
+def _apart(first: int, second: int) -> int:
+    return max(abs(first % SIDE - second % SIDE), abs(first // SIDE - second // SIDE))
+
+
+@compiled
+def _robot_moved(known: Array, robot: int, spawn: int, move: int) -> int:
+    target = robot + STRIDE[move]
+    return target if _can_move(known, robot, move) and _apart(target, spawn) <= RADIUS else robot
+
+
+@compiled
+def _hits(known: Array, cell: int, robot: int, spawn: int) -> int:
+    """How many of a robot's eight moves would end the episode, with the agent at `cell`."""
+    count = 0
+    if _apart(cell, robot) <= 2:
+        for move in range(8):
+            count += _apart(cell, _robot_moved(known, robot, spawn, move)) <= 1
+    return count
+
+
+@compiled
+def _peril(known: Array, cell: int, robot: int, spawn: int) -> int:
+    """In 64ths: the chance of a collision now, or on the next step for want of a way out."""
+    peril = 0
+    if _apart(cell, robot) <= 3:
+        for move in range(8):
+            moved = _robot_moved(known, robot, spawn, move)
+            fewest = 8
+            for escape in range(8):
+                if fewest and _apart(cell, moved) > 1 and _can_move(known, cell, escape):
+                    fewest = min(fewest, _hits(known, cell + STRIDE[escape], moved, spawn))
+            peril += fewest
+    return peril
+
+
+@compiled
+def _nearest_robot(sight: Row, cell: int) -> int:
+    nearest = FAR
+    for robot in range(sight.robot_count):
+        nearest = min(nearest, _apart(cell, _cell(sight.robots[robot, 0], sight.robots[robot, 1])))
+    return nearest
+
+
+# ---- The features and the mask
 
 
 @compiled
@@ -293,68 +438,102 @@ def _scaled(value: int, limit: int) -> float:
 @compiled
 def _describe(sight: Row, memory: Row, here: int, moves: Array, state: Array) -> None:
     known, cells, battery = quick(memory.known), quick(sight.cells), int(sight.battery)
-    home, route = int(memory.home[here]), int(memory.route[here])
-    time_left = int(sight.max_step - sight.step)
-    must_charge = battery <= time_left
-    marks, queue = quick(np.zeros(CELLS, np.uint8)), quick(np.empty(CELLS, np.int32))
-    moves[:] = 0
+    must_charge, time_left = _must_charge(sight), int(sight.max_step - sight.step)
+    queue = quick(np.empty(CELLS, np.int32))
+    pockets = _pockets(known, here, quick(np.zeros(CELLS, np.uint8)), queue)
+    dirt_distance, toward_dirt = _nearest_plenty(known, here, queue)
+
+    steps, waste, best = np.full(8, FAR), np.full(8, FAR), 0
+    for move in range(8):
+        if _can_move(known, here, move):
+            steps[move], waste[move], _ = _follow(known, memory.route_move, here + STRIDE[move])
+            if (waste[move], steps[move]) < (waste[best], steps[best]):
+                best = move
+    home, route = int(memory.home[here]), int(memory.route[here + STRIDE[best]])
+
+    onward = FAR
+    for move in range(8):
+        if _can_move(known, here, move):
+            onward = min(onward, memory.onward[here + STRIDE[move]])
+    end, route_wear = _follow(known, memory.route_move, here + STRIDE[best])[2], 0
+    for charger in range(sight.charger_count):
+        if _apart(end, _cell(sight.chargers[charger, 0], sight.chargers[charger, 1])) <= 1:
+            route_wear = memory.wear[charger]
+
+    moves.fill(0)
     for move in range(8):
         if not _can_move(known, here, move):
             continue
-        target, dx, dz = here + STRIDE[move], DX[move], DZ[move]
-        dirty = int(known[target] == DIRTY)
-        route_steps, route_waste, _ = _follow(known, memory.route_move, target)
+        target = here + STRIDE[move]
         features = (
-            float(dirty),
+            1.0 if known[target] == DIRTY else 0.0,
+            pockets[move] / POCKET_LIMIT,
+            _count_around(known, target, DIRTY, 1) / 8,
+            _dirt_ahead(cells, move) / 49,
+            1.0 if toward_dirt >> move & 1 else 0.0,
+            _scaled(int(memory.visits[target]), 8),
+            1.0 if move % 2 else 0.0,
+            1.0 if here - memory.last_cell == STRIDE[move] else 0.0,
+            _count_around(known, target, CLEAN, 2) / 4,
+            _count_around(known, target, WALL, 1) / 8,
             1.0 if known[target] == CHARGER else 0.0,
             _scaled(int(memory.home[target]) - home, 2),
-            _scaled(int(memory.route[target]) - route, 8),
-            _scaled(route_waste, 12),
-            _scaled(battery - route_steps, 48) if must_charge else 1.0,
-            _scaled(_robot_distance(sight, move), 8),
-            _pocket(known, target, marks, move + 1, queue) / POCKET_LIMIT if dirty else 0.0,
-            (_dirt_around(cells, dx, dz, 1) - dirty) / 8,
-            _dirt_around(cells, 4 * dx, 4 * dz, 3) / 49,
-            0.0,
-            _scaled(int(memory.visits[target]), 8),
-            1.0 if here - memory.last_cell == STRIDE[move] else 0.0,
+            _scaled(int(memory.route[target]) - route, 4),
+            _scaled(waste[move] - waste[best], 3) if must_charge else 0.0,
+            _scaled(battery - steps[move], 64) if must_charge else 1.0,
+            _scaled(_nearest_robot(sight, target), 12),
+            _scaled(int(memory.onward[target]) - onward, 6) if must_charge else 0.0,
         )
         for index in range(len(features)):
             moves[move, index] = features[index]
 
-    dirt_distance, toward = _nearest_dirt(known, here, queue)
-    for move in range(8):
-        moves[move, TOWARD_DIRT] = toward >> move & 1
     slack = battery - home if must_charge else FAR
     summary = (
+        _scaled(dirt_distance, 10),
         _scaled(battery, 200),
         _scaled(home, 100),
         _scaled(slack, 150),
-        1 - _scaled(max(slack, 0), 40),
-        _scaled(_follow(known, memory.home_move, here)[2], 20),
+        1 - _scaled(max(slack, 0), 48),
+        1.0 if memory.guessing else 0.0,
+        _scaled(waste[best], 16) if must_charge else 0.0,
+        _scaled(battery - steps[best], 150) if must_charge else 1.0,
         _scaled(time_left, 400),
         1.0 if must_charge else 0.0,
-        _scaled(dirt_distance, 10),
+        1.0 if must_charge and time_left - home < sight.battery_max else 0.0,
+        _scaled(route_wear, 3),
+        _scaled(onward, 300),
     )
     for index in range(len(summary)):
         state[index] = summary[index]
 
 
-TOWARD_DIRT = MOVE_FEATURES.index("toward_dirt")
-
-
 @compiled
 def _allow(sight: Row, memory: Row, here: int, mask: Array) -> None:
-    """Allow the moves that risk neither a robot nor the way home, or else the safest ones."""
-    known, battery = quick(memory.known), int(sight.battery)
-    must_charge = battery <= sight.max_step - sight.step
-    guessing = _follow(known, memory.home_move, here)[2] > 0
-    reserve = RESERVE + UNSEEN_RESERVE if guessing else RESERVE
-    allowance = max(battery - reserve, int(memory.home[here]) - 1)
-    risks = np.full(8, 8 * FAR)
+    """Allow the moves least likely to end the episode; of those, the ones that keep the reserve.
+
+    Where none keeps it, only the moves that come nearest home are left.
+    """
+    known, battery, must_charge = quick(memory.known), int(sight.battery), _must_charge(sight)
+    allowance = battery - (GUESS_RESERVE if memory.guessing else RESERVE)
+    allowance = max(allowance, int(memory.home[here]) - 1) if must_charge else FAR
+    risks = np.full(8, 1000 * FAR)
     for move in range(8):
-        if _can_move(known, here, move):
-            too_close = max(SAFE_DISTANCE - _robot_distance(sight, move), 0)
-            too_far = max(int(memory.home[here + STRIDE[move]]) - allowance, 0)
-            risks[move] = too_close * 2 * FAR + (too_far if must_charge else 0)
-    mask[:] = risks == risks.min()
+        if not _can_move(known, here, move):
+            continue
+        target, peril = here + STRIDE[move], 0
+        for index in range(sight.robot_count):
+            robot = _cell(sight.robots[index, 0], sight.robots[index, 1])
+            peril += _peril(
+                known, target, robot, _cell(memory.spawns[index, 0], memory.spawns[index, 1])
+            )
+        home = int(memory.home[target])
+        if (
+            must_charge
+            and home >= battery
+            and _follow(known, memory.home_move, target)[0] >= battery
+        ):
+            peril += 64
+        risks[move] = peril * FAR + max(home - allowance, 0)
+    least = risks.min()
+    for move in range(8):
+        mask[move] = risks[move] == least

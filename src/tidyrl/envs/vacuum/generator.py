@@ -2,6 +2,7 @@
 
 A square is cut into corridors and rooms. Some outer rooms are left out, which makes the outline
 irregular. Neighbours get doors, walls get furniture, and each middle quadrant gets a charger.
+Quirks make some maps harder than the official ones.
 """
 
 from itertools import combinations, product
@@ -12,12 +13,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tidyrl.core.seeding import Split, stream
 from tidyrl.core.step import Array
-from tidyrl.envs.vacuum.maps import FLOOR, SITE, WALL, main_floor
+from tidyrl.envs.vacuum.maps import FLOOR, SITE, WALL, main_floor, square
 from tidyrl.envs.vacuum.sight import BOARD
 
 FLOOR_CELLS = range(5700, 7901)  # as on the ten public maps
 MARGIN = 9
 NARROWEST_ROOM = 13
+CLUTTER = 200  # small obstacles, strewn over the board
 MIDDLE_HALVES = (slice(30, 58), slice(70, 98))
 
 
@@ -37,19 +39,30 @@ class Room(NamedTuple):
         return self._replace(x=span) if axis else self._replace(z=span)
 
 
-def generate_split(split: Split, count: int) -> Array:
-    """The first `count` maps of a split. They depend on nothing else."""
-    return np.stack([generate(stream(0, f"{split} maps", index)) for index in range(count)])
+class Quirks(NamedTuple):
+    narrow_doors: bool = False
+    clutter: bool = False
+    far_chargers: bool = False  # anywhere by a wall, and not one in each middle quadrant
+    few_chargers: bool = False
 
 
-def generate(rng: np.random.Generator) -> Array:
+def generate_split(split: Split, count: int, variety: float = 0) -> Array:
+    """The first `count` maps of a split. They depend on nothing but `variety`."""
+    maps = []
+    for index in range(count):
+        chances = stream(0, f"{split} quirks", index).random(len(Quirks._fields))
+        maps.append(generate(stream(0, f"{split} maps", index), Quirks(*chances < variety)))
+    return np.stack(maps)
+
+
+def generate(rng: np.random.Generator, quirks: Quirks) -> Array:
     while True:
-        layout = _draft(rng)
-        if np.count_nonzero(layout) in FLOOR_CELLS and _add_chargers(layout, rng):
+        layout = _draft(rng, quirks)
+        if np.count_nonzero(layout) in FLOOR_CELLS and _add_chargers(layout, rng, quirks):
             return layout
 
 
-def _draft(rng: np.random.Generator) -> Array:
+def _draft(rng: np.random.Generator, quirks: Quirks) -> Array:
     span = range(MARGIN, BOARD - MARGIN)
     rooms = _divide(Room(span, span), rng, depth=0)
     rooms = [room for room in rooms if not (_is_outer(room, span) and rng.random() < 0.15)]
@@ -58,7 +71,10 @@ def _draft(rng: np.random.Generator) -> Array:
         layout[room.cells] = FLOOR
         if not room.corridor:
             _furnish(layout[room.cells], rng)
-    _add_doors(layout, rooms, rng)
+    if quirks.clutter:
+        for z, x, height, width in rng.integers([0, 0, 1, 1], [BOARD, BOARD, 4, 4], (CLUTTER, 4)):
+            layout[z : z + height, x : x + width] = WALL
+    _add_doors(layout, rooms, rng, (2, 4) if quirks.narrow_doors else (4, 8))
     layout[~main_floor(layout)] = WALL
     return layout
 
@@ -102,7 +118,9 @@ def _furnish(room: Array, rng: np.random.Generator) -> None:
         room[z : z + height, x : x + width] = WALL
 
 
-def _add_doors(layout: Array, rooms: list[Room], rng: np.random.Generator) -> None:
+def _add_doors(
+    layout: Array, rooms: list[Room], rng: np.random.Generator, widths: tuple[int, int]
+) -> None:
     """Join all rooms, through corridors first, and add a few more doors to make loops."""
     pairs = list(combinations(range(len(rooms)), 2))
     rng.shuffle(pairs)
@@ -110,12 +128,14 @@ def _add_doors(layout: Array, rooms: list[Room], rng: np.random.Generator) -> No
     group = np.arange(len(rooms))
     for a, b in pairs:
         wanted = group[a] != group[b] or rng.random() < 0.25
-        if wanted and (door := _door_between(layout, rooms[a], rooms[b], rng)):
+        if wanted and (door := _door_between(layout, rooms[a], rooms[b], rng, widths)):
             layout[door.cells] = FLOOR
             group[group == group[b]] = group[a]
 
 
-def _door_between(layout: Array, a: Room, b: Room, rng: np.random.Generator) -> Room | None:
+def _door_between(
+    layout: Array, a: Room, b: Room, rng: np.random.Generator, widths: tuple[int, int]
+) -> Room | None:
     """An opening in a shared wall, with free floor on both sides."""
     for axis in (0, 1):
         first, second = sorted((a.along(axis), b.along(axis)), key=lambda span: span.start)
@@ -123,7 +143,7 @@ def _door_between(layout: Array, a: Room, b: Room, rng: np.random.Generator) -> 
             continue
         sides = layout.take(first[-1], axis) & layout.take(second[0], axis)
         shared = [at for at in a.along(1 - axis) if at in b.along(1 - axis) and sides[at]]
-        width = int(rng.integers(4, 8))
+        width = int(rng.integers(*widths))
         starts = [
             at for at, end in zip(shared, shared[width - 1 :], strict=False) if end - at < width
         ]
@@ -133,15 +153,18 @@ def _door_between(layout: Array, a: Room, b: Room, rng: np.random.Generator) -> 
     return None
 
 
-def _add_chargers(layout: Array, rng: np.random.Generator) -> bool:
+def _add_chargers(layout: Array, rng: np.random.Generator, quirks: Quirks) -> bool:
     """One site by a wall in each quadrant of the middle. False if a quadrant has no place."""
     padded = np.pad(layout, 2)
     clear = sliding_window_view(padded[1:-1, 1:-1], (3, 3)).all(axis=(2, 3))
     floor_nearby = sliding_window_view(padded, (5, 5)).sum(axis=(2, 3))
     suitable = clear & (floor_nearby <= 20)
-    for quadrant in product(MIDDLE_HALVES, repeat=2):
+    quadrants = list(product([slice(None)] * 2 if quirks.far_chargers else MIDDLE_HALVES, repeat=2))
+    chosen = rng.permutation(4)[: rng.integers(2, 4)] if quirks.few_chargers else range(4)
+    for quadrant in (quadrants[index] for index in chosen):
         places = np.argwhere(suitable[quadrant])
         if not len(places):
             return False
-        layout[quadrant][tuple(rng.choice(places))] = SITE
+        z, x = rng.choice(places)
+        layout[quadrant][z, x], suitable[quadrant][square(x, z)] = SITE, False
     return True

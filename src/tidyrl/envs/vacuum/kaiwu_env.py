@@ -1,7 +1,6 @@
 """The simulator, speaking the Kaiwu protocol."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,9 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.seeding import stream
 from tidyrl.core.step import Array
 from tidyrl.envs.vacuum import simulator
-from tidyrl.envs.vacuum.config import VacuumConfig
+from tidyrl.envs.vacuum.config import LIMITS, VacuumConfig
 from tidyrl.envs.vacuum.protocol import to_observation
 from tidyrl.envs.vacuum.sight import MOVES
-
-_SETTINGS = ("robot_count", "charger_count", "max_step", "battery_max")
 
 
 def env_obs_of(game: np.record, map_id: int, maps: int) -> dict[str, Any]:
@@ -43,18 +40,14 @@ class KaiwuEnv:
 
     def reset(self, usr_conf: Mapping[str, Any]) -> dict[str, Any]:
         conf = usr_conf["env_conf"]
-        settings = {name: conf[name] for name in _SETTINGS if name in conf}
-        for each in fields(VacuumConfig):
-            low, high = each.metadata.get("ge"), each.metadata.get("le")
-            if each.name in settings and not low <= settings[each.name] <= high:
-                raise UserError(f"env_conf: {each.name} must be from {low} to {high}.")
+        settings = VacuumConfig(**{name: conf[name] for name in LIMITS if name in conf})
         self.ids = list(conf.get("map") or self.maps)
         if unknown := set(self.ids) - self.maps.keys():
             raise UserError(f"env_conf: there is no map {unknown.pop()}. Use {list(self.maps)}.")
         self.random = bool(conf.get("map_random"))
         turn = int(self.rng.integers(len(self.ids))) if self.random else self.episodes
         self.map_id, self.episodes = self.ids[turn % len(self.ids)], self.episodes + 1
-        simulator.start(self.games, 0, self.maps[self.map_id], VacuumConfig(**settings), self.rng)
+        simulator.start(self.games, 0, self.maps[self.map_id], settings, self.rng)
         return self._env_obs()
 
     def step(self, action: int) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Map files: one line per z and one character per x."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,15 @@ SYMBOLS = "#.C"
 WALL, FLOOR, SITE = range(3)
 
 LARGEST_FILE = 2**20
+
+
+def square(x: int, z: int) -> tuple[slice, slice]:
+    """The 3x3 cells around a centre, as far as they are on the board."""
+    return slice(max(z - 1, 0), z + 2), slice(max(x - 1, 0), x + 2)
+
+
+def read_maps(names: Sequence[str]) -> Array:
+    return np.stack([read_map(Path(name)) for name in names])
 
 
 def read_map(path: Path) -> Array:
@@ -57,7 +67,7 @@ def parse_map(text: str, name: str = "map") -> Array:
         )
     off_chargers = layout != WALL
     for z, x in np.argwhere(layout == SITE):
-        off_chargers[max(z - 1, 0) : z + 2, max(x - 1, 0) : x + 2] = False
+        off_chargers[square(x, z)] = False
     if not off_chargers.any():
         raise UserError(f"{name}: no floor to start on. Add some outside the 3x3 chargers.")
     return layout

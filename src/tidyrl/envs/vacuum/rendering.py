@@ -3,7 +3,7 @@
 import numpy as np
 
 from tidyrl.core.step import Array
-from tidyrl.envs.vacuum.maps import SITE, WALL
+from tidyrl.envs.vacuum.maps import SITE, WALL, square
 from tidyrl.envs.vacuum.sight import BOARD, DIRTY, OBSTACLE
 
 _CELL_COLOURS = np.array([(45, 50, 62), (255, 255, 255), (205, 186, 150)], np.uint8)
@@ -31,4 +31,4 @@ def draw_game(game: np.record) -> Array:
 
 def _mark(picture: Array, centres: Array, colour: tuple[int, int, int]) -> None:
     for x, z in centres:
-        picture[max(z - 1, 0) : z + 2, max(x - 1, 0) : x + 2] = colour
+        picture[square(x, z)] = colour

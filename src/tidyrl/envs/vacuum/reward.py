@@ -1,6 +1,17 @@
-"""The reward, as named terms. Unlike the features, it may read the true state.
+"""The reward: a weighted sum of named terms, each of which is logged as reward/NAME.
 
-A reward module defines `WEIGHTS` and `terms`.
+A reward module defines two things:
+
+    WEIGHTS        each term's weight, unless env.reward_weights or train.phases gives another
+    terms(games)   each term's value in every game, just after a step
+
+`games` is a record array with a row for each env. Unlike the features, it holds the true state:
+
+    cleaned, blocked, charged    what the last step did; `charged` means entering a charger
+    status                       RUNNING, FLAT, COLLISION or TIME_UP
+    charges, blocked_moves       counts over the episode
+    board                        [128, 128] as [z, x]: 0 an obstacle, 1 clean, 2 dirty
+    sight                        what the features see, as in games.sight.battery
 """
 
 import numpy as np
@@ -14,7 +25,6 @@ WEIGHTS = {"wasted_step": -1.0, "flat": -100.0, "collision": -100.0}
 
 
 def terms(games: np.recarray) -> dict[str, np.ndarray]:
-    """Each term's value in each game, just after a step. simulator.GAME lists the fields."""
     return {
         "wasted_step": ~games.cleaned,
         "flat": games.status == FLAT,

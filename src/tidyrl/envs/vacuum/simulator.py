@@ -4,12 +4,13 @@ docs/vacuum.md states the rules. Chance is spent when a game starts, on the plac
 every move that the other robots will try, so the kernels hold no generator.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tidyrl.core.compiled import compiled
 from tidyrl.core.step import Array
-from tidyrl.envs.vacuum.config import VacuumConfig
-from tidyrl.envs.vacuum.maps import FLOOR, SITE
+from tidyrl.envs.vacuum.maps import FLOOR, SITE, square
 from tidyrl.envs.vacuum.sight import BOARD, CLEAN, DIRTY, MOST, MOVES, OBSTACLE, RADIUS, SIGHT, VIEW
 
 LONGEST = 2000  # steps in an episode
@@ -29,6 +30,7 @@ GAME = np.dtype(
         # Counts over the episode.
         ("charges", np.int64),
         ("blocked_moves", np.int64),
+        ("charger_moves", np.int64),  # onto a charger's cell
         ("spawns", np.int64, (MOST, 2)),
         ("robot_moves", np.uint8, (LONGEST, MOST)),
         ("board", np.uint8, (BOARD, BOARD)),  # indexed [z, x]
@@ -42,13 +44,13 @@ def new_games(count: int) -> np.recarray:
 
 
 def start(
-    games: np.recarray, row: int, layout: Array, settings: VacuumConfig, rng: np.random.Generator
+    games: np.recarray, row: int, layout: Array, settings: Any, rng: np.random.Generator
 ) -> None:
-    """Set up a new game in one row."""
+    """Set up a new game in one row. `settings` is a VacuumConfig without ranges."""
     board = np.where(layout >= FLOOR, DIRTY, OBSTACLE).astype(np.uint8)
     chargers = rng.permutation(np.argwhere(layout == SITE)[:, ::-1])[: settings.charger_count]
     for x, z in chargers:
-        pad = board[max(z - 1, 0) : z + 2, max(x - 1, 0) : x + 2]
+        pad = board[square(x, z)]
         pad[pad == DIRTY] = CLEAN
     zs, xs = np.nonzero(board == DIRTY)
     player, *spawns = _place(xs, zs, settings.robot_count, rng)
@@ -94,6 +96,20 @@ def advance(games: np.recarray, actions: Array) -> None:
 
 
 @compiled
+def lost_points(games: np.recarray) -> Array:
+    """[config.LOSSES, N]: the steps that a failure forfeited, and those that cleaned nothing."""
+    lost = np.empty((5, len(games)), np.int64)
+    for row in range(len(games)):
+        game, sight = games[row], games[row].sight
+        forfeited = sight.max_step - sight.step
+        lost[0, row] = forfeited if game.status == FLAT else 0
+        lost[1, row] = forfeited if game.status == COLLISION else 0
+        lost[2, row] = sight.step - sight.score - game.charger_moves - game.blocked_moves
+        lost[3, row], lost[4, row] = game.charger_moves, game.blocked_moves
+    return lost
+
+
+@compiled
 def look(games: np.recarray, row: int) -> None:
     """Copy the cells around the player into its sight."""
     board, sight = games[row].board, games[row].sight
@@ -121,6 +137,7 @@ def _move_player(game: np.record, action: int) -> None:
     sight.score += game.cleaned
     game.charges += game.charged
     game.blocked_moves += game.blocked
+    game.charger_moves += charging and not game.blocked
 
 
 @compiled

@@ -6,7 +6,7 @@ import numpy as np
 
 from tidyrl.core.compiled import compiled
 from tidyrl.core.step import Array
-from tidyrl.learning.fast.network import Network, actor, critic, prepare
+from tidyrl.learning.fast.network import BLOCK, Network, actor, critic, prepare
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _ILLEGAL = np.float32(-1e30)
@@ -37,8 +37,8 @@ def softmax(outputs: Array, mask: Array, edges: Array) -> Array:
 @compiled
 def decide(
     net: Network, observations: Array, mask: Array, gumbel: Array, normal: Array
-) -> tuple[Array, Array, Array, Array]:
-    """From the noise that it is given: discrete and continuous actions, log_prob and value."""
+) -> tuple[Array, Array, Array]:
+    """From the noise that it is given: discrete and continuous actions, and their log_prob."""
     count, edges, choices = len(mask), net.edges, mask.shape[1]
     inputs = prepare(net, observations, np.arange(count))
     outputs = actor(net, inputs)[-1]
@@ -57,10 +57,15 @@ def decide(
             log_std = net.weights[net.log_std + i]
             continuous[row, i] = outputs[row, choices + i] + np.exp(log_std) * normal[row, i]
             log_prob[row] -= 0.5 * normal[row, i] ** 2 + log_std + HALF_LOG_TAU
-    return discrete, continuous, log_prob, critic(net, inputs)[-1].ravel()
+    return discrete, continuous, log_prob
 
 
 @compiled
 def value(net: Network, observations: Array) -> Array:
-    inputs = prepare(net, observations, np.arange(len(observations)))
-    return critic(net, inputs)[-1].ravel()
+    values = np.empty(len(observations), np.float32)
+    for start in range(0, len(values), BLOCK):
+        rows = np.arange(start, min(start + BLOCK, len(values)))
+        outputs = critic(net, prepare(net, observations, rows))[-1]
+        for row in rows:
+            values[row] = outputs[row - start, 0]
+    return values

@@ -86,13 +86,20 @@ class FastArithmetic(Arithmetic):
         normal = np.empty((len(mask), self.continuous), np.float32)
         if self.continuous:
             rng.standard_normal(dtype=np.float32, out=normal)
-        discrete, continuous, log_prob, value = acting.decide(
+        discrete, continuous, log_prob = acting.decide(
             self.network, self._flat(observation), np.ascontiguousarray(mask), gumbel, normal
         )
-        return Decision(Action(discrete, continuous), log_prob, value, memory)
+        return Decision(Action(discrete, continuous), log_prob, None, memory)
 
     def value(self, observation: Observation, mask: Array, memory: Array) -> Array:
         return acting.value(self.network, self._flat(observation))
+
+    def finish(self, rollout: Rollout) -> None:
+        steps = {
+            name: array.reshape(rollout.value.size, -1)
+            for name, array in rollout.observation.items()
+        }
+        rollout.value.flat = acting.value(self.network, self._flat(steps))
 
     @contextmanager
     def fitting(

@@ -9,6 +9,7 @@ from tidyrl.core.compiled import compiled, threaded
 from tidyrl.core.step import Array
 from tidyrl.learning.fast.acting import HALF_LOG_TAU, softmax
 from tidyrl.learning.fast.network import (
+    BLOCK,
     Network,
     actor,
     actor_backward,
@@ -18,8 +19,6 @@ from tidyrl.learning.fast.network import (
 )
 from tidyrl.learning.fast.product import add_rows
 
-# Rows that go through a tower together, few enough for their values to stay in the cache.
-BLOCK = 128
 POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL, CLIP_FRACTION, GRAD_NORM = range(6)
 
 

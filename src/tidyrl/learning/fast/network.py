@@ -8,6 +8,9 @@ from tidyrl.core.compiled import compiled
 from tidyrl.core.step import Array
 from tidyrl.learning.fast.layers import add_gradient, input_error, linear, mlp, mlp_backward
 
+# Rows that go through a tower together, few enough for their values to stay in the cache.
+BLOCK = 128
+
 
 class Network(NamedTuple):
     weights: Array  # all parameters, flat

@@ -1,0 +1,68 @@
+"""Keeping the actions of the first and the worst episodes, to play them again for the eye."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from tidyrl.core.step import Action, Array, Observation
+from tidyrl.evaluation.episodes import Moment
+
+
+class Replay(NamedTuple):
+    score: float
+    episode: int
+    actions: list[Action]
+
+
+class Recording:
+    first: Replay
+
+    def __init__(self, score: str, keep: int) -> None:
+        self.score, self.keep = score, keep
+        self.worst: list[Replay] = []
+
+    def listen(self, played: Iterable[Moment]) -> Iterator[Moment]:
+        recent: deque[Action] = deque()
+        lengths, returns = np.zeros(1, int), np.zeros(1)
+        for moment in played:
+            step = moment.step
+            recent.append(moment.action)
+            lengths, returns = lengths + moment.running, returns + step.reward
+            scores = step.info.get(self.score, returns)
+            for row in np.flatnonzero(step.done):
+                own = islice(recent, len(recent) - lengths[row], None)
+                actions = (Action(*(part[row : row + 1] for part in each)) for each in own)
+                self._consider(float(scores[row]), int(moment.episodes[row]), actions)
+                lengths[row] = returns[row] = 0
+            while len(recent) > lengths.max():
+                recent.popleft()
+            yield moment
+
+    def _consider(self, score: float, episode: int, actions: Iterable[Action]) -> None:
+        if episode == 0 or sum(each[:2] < (score, episode) for each in self.worst) < self.keep:
+            replay = Replay(score, episode, list(actions))
+            self.worst = sorted([*self.worst, replay])[: self.keep]
+            if episode == 0:
+                self.first = replay
+
+
+class Repeater:
+    """A Policy that takes the actions of a Replay."""
+
+    memory_size = 0
+
+    def __init__(self, replay: Replay) -> None:
+        self.actions = iter(replay.actions)
+        self.last = replay.actions[-1]  # for an env that does not repeat its episodes
+
+    def act(
+        self,
+        observation: Observation,
+        mask: Array,
+        memory: Array,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[Action, Array]:
+        return next(self.actions, self.last), memory

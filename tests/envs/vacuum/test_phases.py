@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+
+from tidyrl.envs.random_policy import RandomPolicy
+from tidyrl.envs.vacuum.config import VacuumConfig
+from tidyrl.envs.vacuum.env import VacuumEnv
+from tidyrl.envs.vacuum.generator import generate_split
+from tidyrl.evaluation.episodes import moments, play
+from tidyrl.evaluation.replays import Recording, Repeater
+from tidyrl.learning.config import PPOConfig
+from tidyrl.learning.ppo import PPO
+from tidyrl.models.actor_critic import ActorCritic
+from tidyrl.models.config import ModelConfig
+
+MAPS = generate_split("train", 2)
+
+
+def test_each_episode_draws_its_own_settings_whatever_its_row():
+    def lengths(rows):
+        env = VacuumEnv(VacuumConfig(max_step=(3, 6)), MAPS, rows, "train")
+        return play(env, RandomPolicy(env.spec.action), 40)["length"].tolist()
+
+    assert lengths(3) == lengths(8)
+    assert set(lengths(8)) == {3, 4, 5, 6}
+
+
+def learner():
+    first = VacuumConfig(max_step=(5, 9), reward_weights={"wasted_step": -1})
+    second = replace(first, max_step=11, reward_weights={"wasted_step": 1})
+    env = VacuumEnv(first, MAPS, 4, "train", later_phases=[second])
+    model = ActorCritic(env.spec, ModelConfig(hidden=(8,)))
+    return PPO(PPOConfig(rollout_steps=12), model, env, 0, 1000, phase_starts=[80])
+
+
+def test_a_phase_changes_settings_and_weights_and_a_resume_across_it_is_exact(tmp_path):
+    whole, rest, records = learner(), learner(), []
+    for iteration in range(5):
+        records.append(whole.iterate())
+        if iteration == 1:  # Now episodes of both phases are running.
+            assert set(whole.experience.env.weights["wasted_step"]) == {-1, 1}
+            whole.save(tmp_path)
+    assert records[0]["episode/length"] <= 9 < records[-1]["episode/length"] == 11
+    assert records[0]["reward/wasted_step"] < 0 < records[-1]["reward/wasted_step"]
+    rest.load(tmp_path)
+    for _ in range(3):
+        rest.iterate()
+    assert not rest.diverged
+    assert all(np.array_equal(whole.weights()[k], value) for k, value in rest.weights().items())
+
+
+def test_a_replay_is_the_episode_that_was_scored():
+    env = VacuumEnv(VacuumConfig(max_step=(10, 40)), MAPS, 4, "test")
+    recording = Recording("score", keep=3)
+    list(recording.listen(moments(env, RandomPolicy(env.spec.action), 12)))
+    env = VacuumEnv(env.config, MAPS, 1, "test")
+    for replay in (recording.first, *recording.worst):
+        env.reset(np.ones(1, bool), np.array([replay.episode]))
+        policy = Repeater(replay)
+        steps = [env.step(policy.act(None, None, None)[0])[0] for _ in replay.actions]
+        assert (steps[-1].done[0], steps[-1].info["score"][0]) == (True, replay.score)
