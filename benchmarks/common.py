@@ -37,5 +37,6 @@ class Bench:
 
     def test(self, run: str, *arguments: str) -> dict[str, Any]:
         quick = ("eval.replay=false", "eval.baselines=false")
-        self.run("evaluate", f"checkpoint={run}", *quick, *arguments, f"out={run}-test")
-        return self.read(f"{run}-test/metrics.json")
+        out = tempfile.mkdtemp(prefix=f"{run}-test-", dir=self.folder)
+        self.run("evaluate", f"checkpoint={run}", *quick, *arguments, f"out={out}")
+        return self.read(f"{out}/metrics.json")

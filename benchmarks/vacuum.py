@@ -1,35 +1,91 @@
-"""The default run: its score, what proving it costs, and its Kaiwu export. Arguments name maps."""
+"""The default task: its scores, what they owe to learning, and its Kaiwu export.
 
+An argument names a map file, to play in place of the test split.
+"""
+
+import shutil
 import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
+from statistics import median
 
-from common import Bench
+import ablation
+from common import SEEDS, Bench
+
+from tidyrl.envs.vacuum.config import LOSSES
+
+MAPS = [f"eval.maps=['{Path(name).resolve()}']" for name in sys.argv[1:2]]
+SETTINGS = {"default": (), "tight": ("env.charger_count=3", "env.battery_max=150")}
+GRIDS = (
+    {"battery_max": (100, 150, 200, 999), "charger_count": (1, 2, 3, 4)},
+    {"max_step": (100, 500, 2000), "robot_count": (1, 4)},
+)
+SHORT = "train.total_steps=1.5e6"
+
+
+def two_at_a_time(job: Callable, items: Iterable) -> list:
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(job, items))
+
+
+def play(run: str, *arguments: str, episodes: int = 500) -> dict:
+    return bench.test(run, f"eval.episodes={episodes}", *arguments)
+
+
+def brief(metrics: dict) -> str:
+    return f"{metrics['score_mean']:.1f} ({metrics['failure_rate']:.1%})"
+
+
+def in_full(metrics: dict) -> str:
+    ends = "{score_ci95_low:.1f} to {score_ci95_high:.1f}, median {score_median}".format(**metrics)
+    lost = ", ".join(f"{name} {metrics[f'{name}_mean']:.1f}" for name in LOSSES)
+    return f"{brief(metrics)}, {ends}; {lost}"
+
+
+def scores() -> None:
+    runs = {f"seed{seed}": f"seed={seed}" for seed in SEEDS} | {"untrained": "ppo.lr=1e-30"}
+    one_update = {"untrained": ["train.total_steps=1"]}
+    two_at_a_time(lambda run: bench.train(run, runs[run], *one_update.get(run, [])), runs)
+    players = {run: (run,) for run in runs}
+    players |= {policy: ("seed0", f"policy={policy}") for policy in ("scripted", "random")}
+    for name, settings in SETTINGS.items():
+        jobs = [(*player, *settings, *MAPS) for player in players.values()]
+        results = dict(zip(players, two_at_a_time(lambda job: play(*job), jobs), strict=True))
+        for player, metrics in results.items():
+            print(f"{name}, {player}: {in_full(metrics)}")
+        seeds = [results[f"seed{seed}"] for seed in SEEDS]
+        middle = {key: median(each[key] for each in seeds) for key in seeds[0]}
+        print(f"{name}, median of the seeds: {brief(middle)}", flush=True)
+
+
+def grid(axes: dict[str, tuple[int, ...]]) -> None:
+    (down, rows), (across, columns) = axes.items()
+    jobs = [(f"env.{down}={a}", f"env.{across}={b}", *MAPS) for a, b in product(rows, columns)]
+    cells = iter(two_at_a_time(lambda job: brief(play("seed0", *job, episodes=200)), jobs))
+    print(f"{down} down, {across} across: {columns}")
+    for row in rows:
+        print(f"| {row} | {' | '.join(next(cells) for _ in columns)} |", flush=True)
+
+
+def without(group: str | None) -> str:
+    """On the test split always, which has more kinds of map than one file."""
+    hide = [f"env.filters=[{{name:'ablation:Without',group:{group}}}]"] if group else []
+    bench.train(f"without-{group}", SHORT, *hide)
+    metrics = play(f"without-{group}")
+    return f"without {group}: {brief(metrics)}, median {metrics['score_median']}"
+
 
 bench = Bench("vacuum")
-summary = bench.train("run")
-seconds = summary["seconds"]
-overhead = (seconds["checkpoints"] + seconds["tracking"]) / seconds["this_process"]
-print(f"{summary['steps_per_s']:,.0f} steps/s; checkpoints and tracking took {overhead:.1%}.")
-for name in [None, *sys.argv[1:]]:
-    metrics = bench.test("run", *([f"eval.maps=['{Path(name).resolve()}']"] if name else []))
-    print(
-        name or "test split",
-        {k: metrics[k] for k in ("score_mean", "score_median", "failure_rate")},
-    )
+shutil.copy(ablation.__file__, bench.folder)
+bench.train("compile", "train.total_steps=1")
+scores()
+for each in GRIDS:
+    grid(each)
+print("\n".join(two_at_a_time(without, [None, *ablation.GROUPS])), flush=True)
 
-bench.run("export", "checkpoint=run", "export.formats=[kaiwu]", "out=export")
+bench.run("export", "checkpoint=seed0", "export.formats=[kaiwu]", "out=export")
 bench.run("arena", "export/kaiwu", "--episodes=50", "out=arena")
-medians = (
-    bench.test("run", "eval.episodes=50")["score_median"],
-    bench.read("arena/metrics.json")["score_median"],
-)
-print("Median of 50 episodes: {} in evaluate, {} in the arena.".format(*medians))
-
-bench.train(
-    "searched",
-    "algo=pgpe",
-    "train.init_from=run",
-    "train.total_steps=2e6",
-    "train.validation_episodes=64",
-)
-print(f"PGPE around that policy: {bench.test('searched')['score_mean']:.1f} on the test split.")
+medians = play("seed0", episodes=50), bench.read("arena/metrics.json")
+print("Median of 50 episodes, in evaluate and the arena:", [m["score_median"] for m in medians])

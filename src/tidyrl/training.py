@@ -45,7 +45,7 @@ class TrainConfig:
     patience: int | None = bounded(None, ge=1)
     # Changes to the vacuum's settings or reward weights over the run.
     phases: tuple[Phase, ...] = ()
-    # Threads for the network. The count is part of the fingerprint, so it never comes from the machine.
+    # Threads for the network. It is part of the fingerprint, so it never comes from the machine.
     threads: int = bounded(1, ge=1, le=1024)
     # A run to extend to a larger total_steps, from its final checkpoint.
     resume: str | None = None

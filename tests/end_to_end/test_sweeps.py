@@ -45,6 +45,9 @@ def test_a_sweep_is_trained_evaluated_and_compared(project):
     assert float(best["p_beats_best_other"]) == pytest.approx(
         1 - float(worst["p_beats_best_other"])
     )
+    runs = list(csv.DictReader(Path("report/runs.csv").read_text().splitlines()))
+    leaders = [float(run["validation"]) for run in runs[:3] if run["group"] == best["group"]]
+    assert (len(runs), len(leaders), leaders) == (6, 3, sorted(leaders, reverse=True))
     assert len(Path("report/curves.csv").read_text().splitlines()) == 1 + 6 * 4
     assert Path("report/figure.pdf").read_bytes().startswith(b"%PDF")
     assert "Too few seeds" in project.run("compare", "run")

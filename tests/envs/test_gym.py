@@ -102,7 +102,7 @@ def test_workers_give_the_same_steps_as_one_process():
             ]
         )
         env.close()
-    assert np.array_equal(*histories)
+    assert all(np.array_equal(histories[0], other) for other in histories[1:])
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ Curve: TypeAlias = list[tuple[int, float]]
 
 FEWEST_SEEDS = 3
 # These never make two runs different settings.
-_POOLED = {"seed", "env.workers", "train.keep_last"}
+_POOLED = {"seed", "env.workers", "env.trainer_share", "train.keep_last"}
 
 interquartile_mean = partial(stats.trim_mean, proportiontocut=0.25)
 
@@ -46,7 +46,7 @@ class Group:
 
 
 def group_results(results: Sequence[Result], by: Sequence[str], sign: int) -> list[Group]:
-    """Best first. Of runs with the same settings and seed, only the last counts."""
+    """Groups and their runs, best first. Of runs with the same settings and seed, the last counts."""
     keys = sorted({key for run in results for key in run.settings})
     for key in by:
         if key not in keys:
@@ -56,7 +56,7 @@ def group_results(results: Sequence[Result], by: Sequence[str], sign: int) -> li
     ]
     distinct = {tuple(run.settings.get(key) for key in ("seed", *varying)): run for run in results}
     members = defaultdict(list)
-    for run in distinct.values():
+    for run in sorted(distinct.values(), key=lambda run: -sign * run.validation):
         members[tuple(run.settings.get(key, "unset") for key in by or varying)].append(run)
     named = list(by or varying)
     shown = range(len(named)) if by else _telling_apart(named, list(members))

@@ -58,6 +58,18 @@ def write_comparison(
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
     write_csv(out / "results.csv", rows)
+    runs = [
+        {
+            "group": group.label,
+            "seed": run.settings["seed"],
+            "run_id": run.run_id,
+            "validation": run.validation,
+            "test": run.test,
+        }
+        for group in groups
+        for run in group.runs
+    ]
+    write_csv(out / "runs.csv", runs)
     points = [
         {
             "group": group.label,
