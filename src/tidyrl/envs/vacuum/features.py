@@ -15,6 +15,8 @@ The Kaiwu export runs this very file, so it imports only numpy, and numba where 
 a feature, put its name in one of the lists, and its value at the same place in `_describe`.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray as Array  # noqa: N812
 from numpy import record as Row  # noqa: N812
@@ -27,9 +29,9 @@ except ImportError:
     COMPILED = False
 
 # Plain Python reads memoryviews and tuples several times as fast as arrays.
-compiled = njit(cache=True) if COMPILED else lambda function: function
-quick = njit(inline="always")(lambda array: array) if COMPILED else memoryview
-table = np.array if COMPILED else tuple
+compiled: Any = njit(cache=True) if COMPILED else lambda function: function
+quick: Any = njit(inline="always")(lambda array: array) if COMPILED else memoryview
+table: Any = np.array if COMPILED else tuple
 
 MOVE_FEATURES = (
     # Dirt
@@ -76,22 +78,24 @@ STATE_FEATURES = (
 SIDE = 130
 CELLS = SIDE * SIDE
 RADIUS = 10  # of the view, and of the square that another robot keeps to
-WALL, CLEAN, DIRTY, UNSEEN, CHARGER = range(5)  # the first three are the view's own codes
+# The first three are the view's own codes. The last two have not been in view.
+WALL, CLEAN, DIRTY, CHARGER, UNSEEN, LIKELY_WALL = range(6)
 DX = table((1, 1, 0, -1, -1, -1, 0, 1))
 DZ = table((0, -1, -1, -1, 0, 1, 1, 1))
 STRIDE = table([DZ[move] * SIDE + DX[move] for move in range(8)])
 
-# What entering each kind of cell costs on the two ways to a charger; 0 bars it.
-HOME_COSTS = table((0, 1, 1, 0, 1))
-ROUTE_COSTS = table((0, 10, 1, 0, 1))
-UNSEEN_COST = 2  # while the way home is a guess
+# What entering each kind of cell costs on the three ways to a charger; 0 bars it.
+HOME_COSTS = table((0, 1, 1, 1, 2, 15))
+ROUTE_COSTS = table((0, 10, 1, 1, 2, 15))
+ONWARD_COSTS = table((0, 5, 2, 2, 2, 15))
 ROBOT_COSTS = table((10, 10, 10, 2, 1, 1, 1))  # more, by distance from another robot
-WEAR_COST = 25
-ONWARD_COSTS = table((0, 5, 2, 0, 2))
+WEAR_COST = 25  # more, for each use of a charger beyond those of the least used, up to three
+WALL_RUN, WALL_REACH = 4, 15  # a wall this long at the view's edge is taken to go on this far
 BUCKETS = 128  # more than any one cell costs
 FAR = 30000
 PLAN_BEYOND = 24  # planning stops this much further out than the agent
 PLAN_EVERY = 8
+PLAN_ONWARD_EVERY = 16
 PLAN_IN_HASTE = 3  # once the slack is below HASTE
 HASTE = 50
 
@@ -107,13 +111,13 @@ MEMORY = np.dtype(
         ("guessing", np.bool_),
         ("spawns", np.int64, (4, 2)),  # where the other robots were first seen
         ("wear", np.int64, (4,)),  # charges made at each charger
-        ("onward_at", np.int64),
-        ("onward", np.int16, (CELLS,)),
+        ("onward_due", np.int64),
         ("known", np.uint8, (CELLS,)),
         ("visits", np.uint8, (CELLS,)),
         ("home", np.int16, (CELLS,)),  # cost from a cell to a charger, entering it included
         ("route", np.int16, (CELLS,)),
-        ("home_move", np.uint8, (CELLS,)),  # the move that follows each of the two ways
+        ("onward", np.int16, (CELLS,)),
+        ("home_move", np.uint8, (CELLS,)),  # the move that follows the way home
         ("route_move", np.uint8, (CELLS,)),
     ],
     align=True,
@@ -172,6 +176,7 @@ def _remember(sight: Row, memory: Row, here: int) -> None:
     for dz in range(max(-RADIUS, -z), min(RADIUS + 1, SIDE - 2 - z)):
         for dx in range(max(-RADIUS, -x), min(RADIUS + 1, SIDE - 2 - x)):
             known[here + dz * SIDE + dx] = cells[RADIUS + dz, RADIUS + dx]
+    _extend_walls(known, cells, x, z)
     for robot in range(sight.robot_count):
         x, z = int(sight.robots[robot, 0]), int(sight.robots[robot, 1])
         known[_cell(x, z)] = CLEAN
@@ -180,17 +185,37 @@ def _remember(sight: Row, memory: Row, here: int) -> None:
     for charger in range(sight.charger_count):
         centre = _cell(sight.chargers[charger, 0], sight.chargers[charger, 1])
         known[centre] = CHARGER
-        if not memory.last_cell:
+        if not memory.last_cell:  # Another robot will use up the dirt around its own spawn point.
             for robot in range(sight.robot_count):
                 spawn = _cell(memory.spawns[robot, 0], memory.spawns[robot, 1])
                 memory.wear[charger] |= _apart(centre, spawn) <= RADIUS
         elif _apart(centre, here) <= 1 < _apart(centre, memory.last_cell):
             memory.wear[charger] += 1
-            memory.onward_at = 0
+            memory.onward_due = 0
         for stride in STRIDE:
             if known[centre + stride] != WALL:
                 known[centre + stride] = CHARGER
     memory.visits[here] = min(int(memory.visits[here]) + 1, 8)
+
+
+@compiled
+def _extend_walls(known: Array, cells: Array, x: int, z: int) -> None:
+    """A straight wall that leaves the view probably goes on, so a guess should not count on a door."""
+    for move in range(0, 8, 2):
+        dx, dz = DX[move], DZ[move]
+        for side in range(-RADIUS, RADIUS + 1):
+            edge_x, edge_z, run = RADIUS * dx + side * dz, RADIUS * dz + side * dx, 0
+            while run < WALL_RUN and (
+                cells[RADIUS + edge_z - run * dz, RADIUS + edge_x - run * dx] == WALL
+            ):
+                run += 1
+            for beyond in range(1, WALL_REACH + 1 if run == WALL_RUN else 0):
+                far_x, far_z = x + edge_x + beyond * dx, z + edge_z + beyond * dz
+                if not (0 <= far_x < SIDE - 2 and 0 <= far_z < SIDE - 2):
+                    break
+                if known[_cell(far_x, far_z)] != UNSEEN:
+                    break
+                known[_cell(far_x, far_z)] = LIKELY_WALL
 
 
 # ---- The ways to a charger
@@ -221,29 +246,39 @@ def _plan(sight: Row, memory: Row, here: int) -> None:
     """The way home is the first of these that the battery allows.
 
     Over seen floor around the robots; over seen floor past them; a guess through what is unseen.
+    The route prefers the less used chargers, if the battery allows that.
     """
-    known, robots = quick(memory.known), _robot_costs(sight)
-    even, wear, fresh = np.zeros(4, np.int64), np.zeros(4, np.int64), np.zeros(4, np.int64)
-    least = memory.wear[: sight.charger_count].min()
-    for charger in range(sight.charger_count):
-        wear[charger] = WEAR_COST * min(memory.wear[charger] - least, 3)
-        fresh[charger] = FAR if wear[charger] else 0
+    board, robots, even = memory.known, _robot_costs(sight), np.zeros(4, np.int64)
+    battery = sight.battery if _must_charge(sight) else FAR - 1
     for attempt in range(3):
-        memory.guessing, unseen = attempt == 2, UNSEEN_COST if attempt == 2 else 0
-        extra = np.zeros(CELLS, np.uint8) if attempt == 1 else robots
-        _search(sight, memory.known, even, HOME_COSTS, unseen, extra, memory.home, memory.home_move)
-        if memory.home[here] < FAR and (
-            _follow(known, memory.home_move, here)[0] <= sight.battery or not _must_charge(sight)
-        ):
+        guess, extra = attempt == 2, np.zeros(CELLS, np.uint8) if attempt == 1 else robots
+        _search(sight, board, even, HOME_COSTS, guess, extra, memory.home, memory.home_move)
+        if _is_within(board, memory.home, memory.home_move, here, battery):
             break
+    memory.guessing, memory.planned_at = guess, sight.step
+
+    wear = WEAR_COST * np.minimum(memory.wear - memory.wear[: sight.charger_count].min(), 3)
     for starts in (wear, even):
-        _search(sight, memory.known, starts, ROUTE_COSTS, unseen, robots, memory.route, memory.route_move)
-        if memory.route[here] < FAR and _follow(known, memory.route_move, here)[0] <= sight.battery - RESERVE // 2:
+        _search(sight, board, starts, ROUTE_COSTS, guess, robots, memory.route, memory.route_move)
+        if _is_within(board, memory.route, memory.route_move, here, battery - RESERVE // 2):
             break
-    if sight.step >= memory.onward_at:
-        _search(sight, memory.known, fresh, ONWARD_COSTS, 2, robots, memory.onward, np.empty(CELLS, np.uint8))
-        memory.onward_at = sight.step + 8
-    memory.planned_at = sight.step
+    if _must_charge(sight) and sight.step >= memory.onward_due:
+        least_used, unused = np.where(wear > 0, FAR, 0), np.empty(CELLS, np.uint8)
+        _search(sight, board, least_used, ONWARD_COSTS, True, robots, memory.onward, unused)
+        memory.onward_due = sight.step + PLAN_ONWARD_EVERY
+
+
+@compiled
+def _is_within(board: Array, field: Array, way: Array, here: int, steps: int) -> bool:
+    return field[here] < FAR and _follow(quick(board), way, here)[0] <= steps
+
+
+@compiled
+def _wear_at(sight: Row, memory: Row, cell: int) -> int:
+    for charger in range(sight.charger_count):
+        if _apart(cell, _cell(sight.chargers[charger, 0], sight.chargers[charger, 1])) <= 1:
+            return int(memory.wear[charger])
+    return 0
 
 
 @compiled
@@ -262,10 +297,18 @@ def _robot_costs(sight: Row) -> Array:
 
 @compiled
 def _search(
-    sight: Row, board: Array, starts: Array, costs: Array, unseen: int, robots: Array, field: Array, way: Array
+    sight: Row,
+    board: Array,
+    starts: Array,
+    costs: Array,
+    guess: bool,
+    robots: Array,
+    field: Array,
+    way: Array,
 ) -> None:
     """Dijkstra outward from the chargers, with a ring of linked lists for its queue.
 
+    Each charger starts at its cost in `starts`. Only a `guess` enters cells that were never in view.
     A cost belongs to a cell and not to an edge, so the first way found to a cell is its best.
     """
     here = _cell(sight.x, sight.z)
@@ -289,7 +332,7 @@ def _search(
             for move in range(8):
                 target = cell + STRIDE[move]
                 if total[target] == FAR:
-                    price = unseen if known[target] == UNSEEN else costs[known[target]]
+                    price = costs[known[target]] if guess or known[target] < UNSEEN else 0
                     if price and _can_move(known, cell, move):
                         reached = cost + price + extra[target]
                         total[target], onward[target] = reached, (move + 4) % 8
@@ -302,7 +345,7 @@ def _search(
 
 @compiled
 def _follow(known: Array, way: Array, cell: int) -> tuple[int, int, int]:
-    """Walk a planned way over today's map: its steps (FAR if it is broken) and its clean cells."""
+    """Walk a planned way over today's map: its steps (FAR if it is broken), clean cells and end."""
     onward = quick(way)
     steps = clean = 0
     while known[cell] != CHARGER:
@@ -361,7 +404,7 @@ def _nearest_plenty(known: Array, here: int, queue: Array) -> tuple[int, int]:
                 target = cell + STRIDE[move]
                 if not first_moves[target] and _can_move(known, cell, move):
                     bits = 1 << move if cell == here else int(first_moves[cell])
-                    if known[target] == UNSEEN or (
+                    if known[target] >= UNSEEN or (
                         known[target] == DIRTY and _count_around(known, target, DIRTY, 1) >= PLENTY
                     ):
                         found |= bits
@@ -443,22 +486,14 @@ def _describe(sight: Row, memory: Row, here: int, moves: Array, state: Array) ->
     pockets = _pockets(known, here, quick(np.zeros(CELLS, np.uint8)), queue)
     dirt_distance, toward_dirt = _nearest_plenty(known, here, queue)
 
-    steps, waste, best = np.full(8, FAR), np.full(8, FAR), 0
+    steps, waste, best, route_end, onward = np.full(8, FAR), np.full(8, FAR), 0, here, FAR
     for move in range(8):
         if _can_move(known, here, move):
-            steps[move], waste[move], _ = _follow(known, memory.route_move, here + STRIDE[move])
-            if (waste[move], steps[move]) < (waste[best], steps[best]):
-                best = move
-    home, route = int(memory.home[here]), int(memory.route[here + STRIDE[best]])
-
-    onward = FAR
-    for move in range(8):
-        if _can_move(known, here, move):
+            steps[move], waste[move], end = _follow(known, memory.route_move, here + STRIDE[move])
             onward = min(onward, memory.onward[here + STRIDE[move]])
-    end, route_wear = _follow(known, memory.route_move, here + STRIDE[best])[2], 0
-    for charger in range(sight.charger_count):
-        if _apart(end, _cell(sight.chargers[charger, 0], sight.chargers[charger, 1])) <= 1:
-            route_wear = memory.wear[charger]
+            if (waste[move], steps[move]) <= (waste[best], steps[best]):
+                best, route_end = move, end
+    home, route = int(memory.home[here]), int(memory.route[here + STRIDE[best]])
 
     moves.fill(0)
     for move in range(8):
@@ -500,7 +535,7 @@ def _describe(sight: Row, memory: Row, here: int, moves: Array, state: Array) ->
         _scaled(time_left, 400),
         1.0 if must_charge else 0.0,
         1.0 if must_charge and time_left - home < sight.battery_max else 0.0,
-        _scaled(route_wear, 3),
+        _scaled(_wear_at(sight, memory, route_end), 3),
         _scaled(onward, 300),
     )
     for index in range(len(summary)):
