@@ -46,7 +46,7 @@ class Group:
 
 
 def group_results(results: Sequence[Result], by: Sequence[str], sign: int) -> list[Group]:
-    """Groups and their runs, best first. Of runs with the same settings and seed, the last counts."""
+    """Groups and their runs, best first. Of runs alike in settings and seed, the last counts."""
     keys = sorted({key for run in results for key in run.settings})
     for key in by:
         if key not in keys:

@@ -200,7 +200,7 @@ def _remember(sight: Row, memory: Row, here: int) -> None:
 
 @compiled
 def _extend_walls(known: Array, cells: Array, x: int, z: int) -> None:
-    """A straight wall that leaves the view probably goes on, so a guess should not count on a door."""
+    """A straight wall that leaves the view probably goes on, so a guess should go round it."""
     for move in range(0, 8, 2):
         dx, dz = DX[move], DZ[move]
         for side in range(-RADIUS, RADIUS + 1):
@@ -308,7 +308,7 @@ def _search(
 ) -> None:
     """Dijkstra outward from the chargers, with a ring of linked lists for its queue.
 
-    Each charger starts at its cost in `starts`. Only a `guess` enters cells that were never in view.
+    Each charger starts at its cost in `starts`. Only a `guess` enters cells never seen.
     A cost belongs to a cell and not to an edge, so the first way found to a cell is its best.
     """
     here = _cell(sight.x, sight.z)

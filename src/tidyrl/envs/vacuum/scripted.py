@@ -10,35 +10,29 @@ from tidyrl.core.step import Action, Array, Observation
 
 # By name: each move feature as [N, 8], and each state feature as [N, 1].
 Named = Mapping[str, Array]
-W = dict(
-    dirty=3.0,
-    pocket=2.0,
-    toward_dirt=1.0,
-    dirt_ahead=0.5,
-    diagonal=0.5,
-    dirty_neighbours=0.0,
-    straight=0.0,
-    clean_sides=0.0,
-    robot_distance=1.0,
-    route_waste=-3.0,
-    visits=-1.0,
-    charger=-1.0,
-    home_change=0.1,
-    walls=0.0,
-    slack=0.45,
-    back=6.0,
-    away=0.3,
-)
+
+# The numbers in `round_trips` were fitted on validation maps, by the cross-entropy method.
+CLEANING = {
+    "dirty": 4.4,
+    "pocket": 2.2,
+    "toward_dirt": 2.6,
+    "diagonal": 1.2,
+    "straight": 0.5,
+    "clean_sides": -1.3,
+    "walls": -0.5,
+    "visits": -1.5,
+    "robot_distance": 0.5,
+    "charger": -1.3,
+}
 
 
 def round_trips(named: Named) -> Array:
-    appeal = sum(W[k] * named[k] for k in W if k not in ("slack", "back", "away"))
-    returning = named["best_route_slack"] * 150 < W["slack"] * 64
-    return appeal + np.where(
-        returning,
-        W["back"] * (-named["route_change"] + named["charger"]),
-        W["away"] * named["home_change"] * (named["home"] < 0.15),
-    )
+    """Clean outward, toward a fresh charger, and come back over dirt as the battery runs down."""
+    cleaning = sum(weight * named[name] for name, weight in CLEANING.items())
+    cutting_off = named["dirty"] * named["route_waste"]
+    outward = 1.2 * named["home_change"] - 1.4 * named["onward_change"] * (named["route_wear"] > 0)
+    back = 13 * named["charger"] - 6.5 * named["route_change"]
+    return cleaning - 2 * cutting_off + np.where(named["best_route_slack"] < 0.28, back, outward)
 
 
 def nearest_dirt(named: Named) -> Array:
