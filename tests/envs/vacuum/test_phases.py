@@ -25,6 +25,28 @@ def test_each_episode_draws_its_own_settings_whatever_its_row():
     assert set(lengths(8)) == {3, 4, 5, 6}
 
 
+def test_stagger_cuts_only_the_first_training_episode_of_each_row():
+    def lengths(split):
+        env = VacuumEnv(VacuumConfig(max_step=9, stagger=True), MAPS, 16, split)
+        return play(env, RandomPolicy(env.spec.action), 32)["length"]
+
+    assert len(set(lengths("train")[:16])) > 4
+    assert set(lengths("train")[16:]) == set(lengths("validation")) == {9}
+
+
+def test_hardship_makes_a_share_of_training_games_harder_and_no_others():
+    def games(split):
+        env = VacuumEnv(VacuumConfig(battery_max=300, hardship=0.5), MAPS, 200, split)
+        env.reset(np.ones(200, bool), np.arange(200))
+        return env.games["sight"]
+
+    train, validation = games("train"), games("validation")
+    assert 70 < np.sum(train["battery_max"] < 300) < 130
+    assert train["battery_max"].min() >= 150
+    assert set(train["charger_count"]) == {2, 3, 4}
+    assert (set(validation["battery_max"]), set(validation["charger_count"])) == ({300}, {4})
+
+
 def learner():
     first = VacuumConfig(max_step=(5, 9), reward_weights={"wasted_step": -1})
     second = replace(first, max_step=11, reward_weights={"wasted_step": 1})

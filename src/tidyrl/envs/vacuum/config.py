@@ -36,6 +36,9 @@ class VacuumConfig(EnvConfig):
     # Whether each row's first training episode is cut at a random step. Without it all rows keep
     # in step, and an update sees only beginnings, or only ends.
     stagger: bool = False
+    # The share of training episodes that draw their battery and chargers from between half of
+    # those settings and the whole, so that one checkpoint also plays harder games.
+    hardship: float = bounded(0.0, ge=0, le=1)
     # Map files to train on in place of generated maps.
     train_maps: tuple[str, ...] = ()
     # Generated maps in the training split, and in each of validation and test.
@@ -74,3 +77,12 @@ class VacuumConfig(EnvConfig):
             if isinstance(ends := getattr(self, name), tuple)
         }
         return replace(self, **values) if values else self
+
+    def for_training(self, rng: np.random.Generator, first: bool) -> "VacuumConfig":
+        """Drawn settings, after `stagger` and `hardship`. A row's `first` episode is staggered."""
+        ranges: dict[str, Any] = {"max_step": (1, self.max_step)} if self.stagger and first else {}
+        if rng.random() < self.hardship:
+            for name in ("battery_max", "charger_count"):
+                whole = getattr(self, name)
+                ranges[name] = (max(LIMITS[name][0], (whole + 1) // 2), whole)
+        return replace(self, **ranges).drawn(rng) if ranges else self

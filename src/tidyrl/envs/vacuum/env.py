@@ -1,8 +1,6 @@
 """The simulator, a feature module and a reward module, joined into an Env."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -59,9 +57,9 @@ class VacuumEnv:
             phase, episode = phase_and_count(int(episodes[row]))
             seed = episode_seed(self.split, self.seed, episode)
             rng = stream(seed, "settings")
-            settings: Any = self.phases[phase].drawn(rng)
-            if self.config.stagger and self.split == "train" and episode < self.num_envs:
-                settings = replace(settings, max_step=(1, settings.max_step)).drawn(rng)
+            settings = self.phases[phase].drawn(rng)
+            if self.split == "train":
+                settings = settings.for_training(rng, first=episode < self.num_envs)
             layout = self.maps[episode % len(self.maps)]
             simulator.start(self.games, row, layout, settings, stream(seed, "vacuum"))
             self.memories[row] = np.zeros((), self.features.MEMORY)

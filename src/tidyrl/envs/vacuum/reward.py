@@ -19,8 +19,8 @@ import numpy as np
 from tidyrl.envs.vacuum.simulator import COLLISION, FLAT
 
 # A lost point costs 1, which ranks policies as the score does but leaves the critic less to
-# predict. A failure costs as much as wasting every step to the horizon of gamma = 0.99, so giving
-# up never pays.
+# predict. A failure costs far more than a fair policy wastes within the discount's horizon, so
+# giving up does not pay.
 WEIGHTS = {"wasted_step": -1.0, "flat": -100.0, "collision": -100.0}
 
 
