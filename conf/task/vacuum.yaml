@@ -2,13 +2,14 @@
 # Tencent Kaiwu's robot vacuum game, on generated apartments.
 env:
   kind: vacuum
-  num_envs: 128
+  num_envs: 64
   robot_count: 4
   charger_count: 4
   max_step: 1000
   battery_max: 200
   stagger: true
   map_variety: 0.25
+  hardship: 0.5
   held_out_map_count: 64
   features: tidyrl.envs.vacuum.features
   reward: tidyrl.envs.vacuum.reward
@@ -19,10 +20,10 @@ ppo:
   lr: 1e-3
   gamma: 0.995
   gae_lambda: 0.95
-  rollout_steps: 64
-  epochs: 2
+  rollout_steps: 128
+  epochs: 3
   minibatch_size: 1024
-  entropy_coef: 0.007
+  entropy_coef: 0.014
 train:
   total_steps: 3_000_000
   validation_episodes: 64

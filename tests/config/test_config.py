@@ -87,7 +87,7 @@ def test_kwargs_need_no_plus_and_mean_what_they_mean_to_dvc(project):
         ("ppo.epochs=2.5", "ppo.epochs=2.5: it must be a valid integer"),
         ("ppo.epochs=true", "ppo.epochs=true"),
         ("ppo=3", "ppo is a section"),
-        ("env.robot_count=5", "env.robot_count=5: it must be less than or equal to 4"),
+        ("env.robot_count=5", "env.robot_count=5: it must be from 1 to 4"),
         ("env.id=CartPole-v1", "env.id does not apply to task=vacuum"),
         ("model.memory=rnn", "'none', 'gru' or 'lstm'"),
         ("model.hidden=[0]", "model.hidden"),

@@ -11,7 +11,8 @@ CHANGEABLE = (*LIMITS, "reward_weights")
 
 def phase_envs(config: Config) -> list[EnvConfig]:
     """Each phase's changes are laid over those before it."""
-    phases, values, envs = config.train.phases, config.plain(), []
+    phases, values = config.train.phases, config.plain()
+    envs: list[EnvConfig] = []
     if phases and config.env.kind != "vacuum":
         raise UserError(f"train.phases does not apply to task={config.task}. Remove it.")
     for number, phase in enumerate(phases, start=1):

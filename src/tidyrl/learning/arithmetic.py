@@ -22,7 +22,7 @@ from tidyrl.models.determinism import seeded_torch
 Placed: TypeAlias = Any
 
 STATISTICS = (*Loss._fields[1:], "grad_norm")
-WIDEST_FAST_LAYER = 256  # Beyond this, torch's products are the quicker ones.
+WIDEST_FAST_LAYER = 256  # Compiling saves overhead, which matters little beside a wide product.
 
 
 class Decision(NamedTuple):
