@@ -5,6 +5,8 @@ export MLFLOW_DISABLE_TELEMETRY := true
 export ORT_DISABLE_TELEMETRY := 1
 export DVC_NO_ANALYTICS := 1
 
+# Modules are compiled when first imported, not all at once, so the bytecode must be kept.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL = .venv/bin/python -m pip install --quiet --no-compile -c constraints.txt -e
 
 .PHONY: run test test-cluster bench
