@@ -19,11 +19,11 @@ model:
 ppo:
   lr: 1e-3
   gamma: 0.995
-  gae_lambda: 0.95
+  gae_lambda: 0.9
   rollout_steps: 128
   epochs: 3
-  minibatch_size: 1024
-  entropy_coef: 0.014
+  minibatch_size: 512
+  entropy_coef: 0.025
 train:
   total_steps: 3_000_000
   validation_episodes: 64
