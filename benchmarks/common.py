@@ -5,10 +5,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 SEEDS = (0, 1, 2)
+
+
+def two_at_a_time(job: Callable, items: Iterable) -> list:
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(job, items))
 
 
 class Bench:

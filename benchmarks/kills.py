@@ -3,9 +3,8 @@
 import random
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-from common import Bench
+from common import Bench, two_at_a_time
 
 KILLS = 20
 RUN = ("train.total_steps=7e5", "train.checkpoint_every=3e4", "train.validation_episodes=8")
@@ -37,7 +36,6 @@ def kill_and_rerun(index: int) -> bool:
     return same
 
 
-with ThreadPoolExecutor(2) as pool:
-    identical = sum(pool.map(kill_and_rerun, range(KILLS)))
+identical = sum(two_at_a_time(kill_and_rerun, range(KILLS)))
 print(f"{identical} of {KILLS} ended identical to the unbroken run.")
 sys.exit(identical < KILLS)

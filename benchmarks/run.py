@@ -4,7 +4,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("speed", "vacuum", "kills", "presets", "search", "population", "sweeps", "pong")
+NAMES = (
+    "speed",
+    "vacuum",
+    "features",
+    "kills",
+    "presets",
+    "search",
+    "population",
+    "sweeps",
+    "pong",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:2] or NAMES:

@@ -3,16 +3,12 @@
 An argument names a map file, to play in place of the test split.
 """
 
-import shutil
 import sys
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 from statistics import median
 
-import ablation
-from common import SEEDS, Bench
+from common import SEEDS, Bench, two_at_a_time
 
 from tidyrl.envs.vacuum.config import LOSSES
 
@@ -22,12 +18,6 @@ GRIDS = (
     {"battery_max": (100, 150, 200, 999), "charger_count": (1, 2, 3, 4)},
     {"max_step": (100, 500, 2000), "robot_count": (1, 4)},
 )
-SHORT = "train.total_steps=1.5e6"
-
-
-def two_at_a_time(job: Callable, items: Iterable) -> list:
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(job, items))
 
 
 def play(run: str, *arguments: str, episodes: int = 500) -> dict:
@@ -69,21 +59,11 @@ def grid(axes: dict[str, tuple[int, ...]]) -> None:
         print(f"| {row} | {' | '.join(next(cells) for _ in columns)} |", flush=True)
 
 
-def without(group: str | None) -> str:
-    """On the test split always, which has more kinds of map than one file."""
-    hide = [f"env.filters=[{{name:'ablation:Without',group:{group}}}]"] if group else []
-    bench.train(f"without-{group}", SHORT, *hide)
-    metrics = play(f"without-{group}")
-    return f"without {group}: {brief(metrics)}, median {metrics['score_median']}"
-
-
 bench = Bench("vacuum")
-shutil.copy(ablation.__file__, bench.folder)
 bench.train("compile", "train.total_steps=1")
 scores()
 for each in GRIDS:
     grid(each)
-print("\n".join(two_at_a_time(without, [None, *ablation.GROUPS])), flush=True)
 
 bench.run("export", "checkpoint=seed0", "export.formats=[kaiwu]", "out=export")
 bench.run("arena", "export/kaiwu", "--episodes=50", "out=arena")
