@@ -15,6 +15,7 @@ from tidyrl.runs.history import History
 
 MOST_FRAMES = 256
 LONGEST_REPLAY = 10_000  # steps
+COLOURS = {"policy": "tab:blue", "scripted": "tab:orange", "random": "tab:gray"}
 
 
 def new_axes(title: str, x: str, y: str) -> tuple[Figure, Axes]:
@@ -37,7 +38,7 @@ def plot_scores(path: Path, scores: Mapping[str, Array], score: str) -> None:
     for name, values in scores.items():
         label = plain(f"{name} (mean {values.mean():.1f})")
         edges = np.linspace(0, 100, len(values) + 1)
-        axes.stairs(np.sort(values), edges, baseline=None, linewidth=2, label=label)
+        axes.stairs(np.sort(values), edges, baseline=None, lw=2, color=COLOURS[name], label=label)
     axes.legend(frameon=False)
     figure.savefig(path)
 
@@ -47,7 +48,8 @@ def plot_losses(path: Path, lost: Mapping[str, Mapping[str, float]]) -> None:
     figure, axes = new_axes("Where the points go", "points lost per episode", "")
     for index, (policy, causes) in enumerate(lost.items()):
         places = np.arange(len(causes)) + (index - (len(lost) - 1) / 2) * 0.4
-        axes.bar_label(axes.barh(places, list(causes.values()), 0.38, label=policy), fmt=" %.1f")
+        bars = axes.barh(places, list(causes.values()), 0.38, color=COLOURS[policy], label=policy)
+        axes.bar_label(bars, fmt=" %.1f")
         axes.set_yticks(range(len(causes)), list(causes))
     axes.invert_yaxis()
     axes.margins(x=0.1)
