@@ -60,7 +60,7 @@ def crowd() -> None:
 
 
 def parallel() -> None:
-    minute = ("seed=range(4)", "train.total_steps=2e5")
+    minute = ("seed=range(4)", "train.total_steps=8e5")
     one, two = (
         Bench("parallel").run(*JOBLIB, f"hydra.launcher.n_jobs={n}", *minute) for n in (1, 2)
     )
