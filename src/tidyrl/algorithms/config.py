@@ -29,13 +29,14 @@ class AlgorithmConfig:
 
 
 def can_compile(model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-    """The kernels know small MLPs without memory, on the CPU."""
+    """The kernels know small MLPs and recurrent cells, on the CPU."""
     kinds = {array.kind for array in spec.observations.values()}
     mixed_actions = len(spec.action.branches) != 1 or bool(spec.action.low)
     return (
-        (device, model.memory) == ("cpu", "none")
+        device == "cpu"
         and model.encoder in ("auto", "mlp")
         and max(model.hidden, default=0) <= WIDEST_LAYER
+        and (model.memory == "none" or model.memory_size <= WIDEST_LAYER)
         and "image" not in kinds
         and not ("per_action" in kinds and mixed_actions)
     )

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-import joblib
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
@@ -29,6 +28,7 @@ from tidyrl.config.schema import Config
 from tidyrl.core.errors import TidyError, UserError
 from tidyrl.stages.by_hand import train_by_hand
 from tidyrl.support.console import say
+from tidyrl.support.cores import cores_at_hand
 from tidyrl.support.files import digest, read_json, write_json
 from tidyrl.support.signals import StoppedError, stop_with_parent
 from tidyrl.support.startup import (
@@ -156,7 +156,7 @@ def _any_valid_job(overrides: Sequence[Override]) -> Config:
 
 
 def _hydra_defaults(given: Sequence[str], config: Config) -> list[str]:
-    jobs = max(joblib.cpu_count() // config.train.threads, 1)
+    jobs = max(cores_at_hand() // config.train.torch_threads, 1)
     by_choice = {
         "hydra/launcher=joblib": f"hydra.launcher.n_jobs={jobs}",
         "hydra/launcher=submitit_slurm": f"hydra.launcher.max_num_timeout={_REQUEUES}",

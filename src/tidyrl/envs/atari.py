@@ -8,6 +8,7 @@ import dataclasses
 from typing import Any, SupportsFloat, cast
 
 import gymnasium
+import numpy as np
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.seeding import Split
@@ -37,7 +38,9 @@ class AtariTask(GymTask):
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         cv2.setNumThreads(0)
         # The emulator's own skipping is turned off, or frames would be skipped twice.
-        env = make_base(self.config, self.factory, frameskip=1, obs_type="grayscale", **extra)
+        env: Single = _Unseen(
+            make_base(self.config, self.factory, frameskip=1, obs_type="ram", **extra)
+        )
         if not env.get_wrapper_attr("ale").getFloat("repeat_action_probability"):
             env = _QuickReset(env)
         env = gymnasium.wrappers.AtariPreprocessing(env, noop_max=30, frame_skip=FRAME_SKIP)
@@ -46,6 +49,19 @@ class AtariTask(GymTask):
 
     def packages(self) -> set[str]:
         return super().packages() | {"cv2"}
+
+
+class _Unseen(gymnasium.Wrapper[Any, int, Any, int]):
+    """The preprocessing reads two frames in four from the emulator itself, and needs only their size.
+
+    So the game is asked for its RAM, which costs far less than a picture that is thrown away.
+    """
+
+    def __init__(self, env: Single) -> None:
+        super().__init__(env)
+        self.step = env.step  # type: ignore[method-assign]  # which spares each frame a call
+        size = env.get_wrapper_attr("ale").getScreenDims()
+        self.observation_space = gymnasium.spaces.Box(0, 255, size, np.uint8)
 
 
 class _QuickReset(gymnasium.Wrapper[Any, int, Any, int]):

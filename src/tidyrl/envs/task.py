@@ -76,6 +76,10 @@ class Task(ABC):
         """How many episodes to play side by side, outside training."""
         return wanted
 
+    def sharing(self, total_steps: int, cores: int) -> dict[str, Any]:
+        """Settings that spread the training env over these cores, and that change no result."""
+        return {}
+
     def find_habits(self) -> Habits:
         from tidyrl.envs.probe import NOT_DETERMINISTIC, plays_alike
 

@@ -1,8 +1,10 @@
 """An Env whose rows are shared out among processes. It gives the results that one would."""
 
+import io
 import mmap
 import multiprocessing
 import os
+import pickle
 import signal
 import tempfile
 import threading
@@ -30,7 +32,7 @@ from tidyrl.support.startup import STOP_SIGNALS
 # From the indices of some rows to their env.
 Make: TypeAlias = Callable[[Sequence[int]], Env]
 
-AWAKE_SECONDS = 0.001
+AWAKE_SECONDS = 0.002
 _TICK_SECONDS = 0.25
 _CLOSING_SECONDS = 10
 
@@ -45,6 +47,7 @@ class WorkerEnv:
         ends = np.linspace(0, self.num_envs, count + 1).astype(int).tolist()
         self.shares = [slice(*pair) for pair in pairwise(ends)]
         self.workers: list[_Worker] = []
+        self.views: dict[int, tuple[Observation, Array]] = {}  # what each share last showed
         self.own = make(indices[self.shares[-1]]) if trainer_share else None
         try:
             for share in self.shares[: count - trainer_share]:
@@ -56,14 +59,21 @@ class WorkerEnv:
         self.spec = self.own.spec if self.own else specs[0]
 
     def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
-        arguments = [(rows[share], episodes[share]) for share in self.shares]
-        observations, masks = zip(*self._call("reset", arguments), strict=True)
+        """A share with nothing to start is spared the message."""
+        asked = {
+            number: (rows[share], episodes[share])
+            for number, share in enumerate(self.shares)
+            if rows[share].any() or number not in self.views
+        }
+        self.views |= self._call("reset", asked)
+        observations, masks = zip(*self.views.values(), strict=True)
         return _joined(observations), _joined(masks)
 
     def step(self, action: Action) -> tuple[Step, Record]:
         discrete, continuous = action
         arguments = [(Action(discrete[share], continuous[share]),) for share in self.shares]
-        steps, records = zip(*self._call("step", arguments), strict=True)
+        steps, records = zip(*self._call("step", dict(enumerate(arguments))).values(), strict=True)
+        self.views = {number: (s.observation, s.action_mask) for number, s in enumerate(steps)}
         record = Record()
         for each in records:
             record |= each
@@ -81,12 +91,14 @@ class WorkerEnv:
         if self.own:
             self.own.close()
 
-    def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        for worker, each in zip(self.workers, arguments, strict=False):
+    def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+        """By the number of the share."""
+        asked = {number: each for number, each in enumerate(self.workers) if number in arguments}
+        for number, worker in asked.items():
             with suppress(OSError):  # `answer` reports the death.
-                worker.pipe.send((method, each))
-        own = [getattr(self.own, method)(*arguments[-1])] if self.own else []
-        return [*(worker.answer() for worker in self.workers), *own]
+                _send(worker.pipe, (method, arguments[number]))
+        own = {n: getattr(self.own, method)(*arguments[n]) for n in arguments if n not in asked}
+        return {number: worker.answer() for number, worker in asked.items()} | own
 
 
 class _Worker:
@@ -152,6 +164,19 @@ class _Worker:
             os.unlink(self.cursor_file)
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """numpy's own way to pickle a small array takes several times as long."""
+        if type(value) is np.ndarray and value.dtype.kind in "biuf":
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
+        return NotImplemented
+
+
+def _send(pipe: Connection, message: Any) -> None:
+    _Pickler(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
+    pipe.send_bytes(data.getbuffer())
+
+
 def _kill_group(leader: int) -> None:
     if os.name == "posix":
         with suppress(ProcessLookupError, PermissionError):
@@ -181,7 +206,7 @@ def _serve(
             pipe.send(env.spec)
             try:
                 while request := _next_request(pipe, eager):
-                    pipe.send(getattr(env, request[0])(*request[1]))
+                    _send(pipe, getattr(env, request[0])(*request[1]))
             except Exception as error:  # Closing the env would move the cursor, and may hang.
                 _report(pipe, error)
                 _next_request(pipe, eager=False)

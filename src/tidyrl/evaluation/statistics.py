@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import bootstrap
 
 from tidyrl.core.seeding import stream
 from tidyrl.core.step import Array
@@ -15,6 +14,8 @@ RESAMPLES = 2000
 
 def band(values: Array, statistic: Callable[..., Any] = np.mean) -> tuple[Array, Array]:
     """95% percentile bootstrap intervals of a statistic along the first axis."""
+    from scipy.stats import bootstrap  # It takes a second, and training needs none.
+
     result = bootstrap(
         (values,),
         statistic,

@@ -1,37 +1,52 @@
-"""Sixteen float32 values as one of LLVM's vectors, which numba has no type for.
+"""A run of float32 values as one of LLVM's vectors, which numba has no type for.
 
-LLVM maps them to whatever registers the CPU has.
+LLVM maps them to whatever registers the CPU has. Their width changes no result, since each lane
+is computed on its own.
 """
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
-WIDTH = 16
+# The most lanes of which six sums, and what is added to them, fit in the CPU's registers.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDEST = 64 if "+avx512f" in _FEATURES else 16
 _INT = ir.IntType(32)
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
-    """The type's name in numba."""
+    def __init__(self, width: int) -> None:
+        super().__init__(f"lanes{width}")
+        self.width = width
+
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(ir.FloatType(), self.width)
 
 
-_LANES = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, width: Any) -> Any:
+    """`width` must be a constant."""
+    kind = _Lanes(width.literal_value)
+    return kind(width), lambda *_: kind.vector(None)
 
 
 @intrinsic
-def load(_: Any, array: Any, start: Any, count: Any) -> Any:
-    """array.flat[start : start + count], filled up with zeros."""
+def load(_: Any, array: Any, start: Any, count: Any, rest: Any) -> Any:
+    """array.flat[start : start + count], filled up from the lanes `rest`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = _place(context, builder, signature, values)
-        return _call(builder, "masked.load.v16f32.p0", _VECTOR, *place, _VECTOR(None))
+        return _call(builder, f"masked.load.v{rest.width}f32.p0", rest.vector, *place, values[3])
 
-    return _LANES(array, types.intp, types.intp), generate
+    return rest(array, types.intp, types.intp, rest), generate
 
 
 @intrinsic
@@ -40,9 +55,9 @@ def store(_: Any, array: Any, start: Any, count: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         place = _place(context, builder, signature, values)
-        _call(builder, "masked.store.v16f32.p0", ir.VoidType(), values[3], *place)
+        _call(builder, f"masked.store.v{lanes.width}f32.p0", ir.VoidType(), values[3], *place)
 
-    return types.void(array, types.intp, types.intp, _LANES), generate
+    return types.void(array, types.intp, types.intp, lanes), generate
 
 
 @intrinsic
@@ -50,22 +65,26 @@ def multiply_add(_: Any, factor: Any, lanes: Any, total: Any) -> Any:
     """factor * lanes + total, rounded once on every CPU."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _call(builder, "fma.v16f32", _VECTOR, _repeat(builder, values[0]), *values[1:])
+        factors = _repeat(builder, values[0], lanes.width)
+        return _call(builder, f"fma.v{lanes.width}f32", lanes.vector, factors, *values[1:])
 
-    return _LANES(types.float32, _LANES, _LANES), generate
+    return lanes(types.float32, lanes, lanes), generate
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
     """A pointer, its alignment, and which lanes it stands for."""
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    pointer = builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer())
-    count = _repeat(builder, builder.trunc(values[2], _INT))
-    return pointer, _INT(4), builder.icmp_signed("<", count.type(list(range(WIDTH))), count)
+    data, lanes = (
+        context.make_array(signature.args[0])(context, builder, values[0]).data,
+        signature.args[3],
+    )
+    pointer = builder.bitcast(builder.gep(data, [values[1]]), lanes.vector.as_pointer())
+    count = _repeat(builder, builder.trunc(values[2], _INT), lanes.width)
+    return pointer, _INT(4), builder.icmp_signed("<", count.type(list(range(lanes.width))), count)
 
 
-def _repeat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, WIDTH)(None))
+def _repeat(builder: Any, value: Any, width: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, width)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, width)(None))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

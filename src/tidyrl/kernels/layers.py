@@ -7,7 +7,7 @@ import numpy as np
 
 from tidyrl.core.step import Array
 from tidyrl.kernels import maths
-from tidyrl.kernels.product import add_rows, multiply
+from tidyrl.kernels.product import add_rows, empty, multiply
 from tidyrl.support.compiled import compiled
 
 # Where a layer's weight [inputs, outputs] and bias [outputs] start in the flat vector.
@@ -29,7 +29,7 @@ def _bias(flat: Array, layer: np.record) -> Array:
 
 @compiled
 def linear(weights: Array, layer: np.record, inputs: Array) -> Array:
-    outputs = np.empty((len(inputs), layer.outputs), np.float32)
+    outputs = empty(len(inputs), layer.outputs)
     multiply(outputs, inputs, _weight(weights, layer), _bias(weights, layer))
     return outputs
 
@@ -38,18 +38,30 @@ def linear(weights: Array, layer: np.record, inputs: Array) -> Array:
 def add_gradient(gradient: Array, layer: np.record, inputs: Array, error: Array) -> None:
     """`error` is that of the layer's outputs."""
     weight = _weight(gradient, layer)
-    multiply(weight, inputs.T, error, weight)
+    if layer.outputs < 16 <= layer.inputs:  # A head fills more lanes when it lies on its side.
+        turned = transposed(gradient, layer)
+        multiply(turned, error.T, inputs, turned)
+        for row in range(layer.inputs):
+            for column in range(layer.outputs):
+                weight[row, column] = turned[column, row]
+    else:
+        multiply(weight, inputs.T, error, weight)
     add_rows(_bias(gradient, layer)[0], error)
 
 
 @compiled
-def input_error(weights: Array, layer: np.record, error: Array) -> Array:
-    weight, turned = _weight(weights, layer), np.empty((layer.outputs, layer.inputs), np.float32)
+def transposed(weights: Array, layer: np.record) -> Array:
+    weight, turned = _weight(weights, layer), empty(layer.outputs, layer.inputs)
     for row in range(layer.outputs):
         for column in range(layer.inputs):
             turned[row, column] = weight[column, row]
-    earlier = np.empty((len(error), layer.inputs), np.float32)
-    multiply(earlier, error, turned, np.zeros((1, layer.inputs), np.float32))
+    return turned
+
+
+@compiled
+def input_error(weights: Array, layer: np.record, error: Array) -> Array:
+    earlier = empty(len(error), layer.inputs)
+    multiply(earlier, error, transposed(weights, layer), np.zeros((1, layer.inputs), np.float32))
     return earlier
 
 

@@ -1,12 +1,13 @@
-"""An actor-critic as plain arrays, and the passes through its two towers."""
+"""An actor-critic as plain arrays, and the passes through its towers."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from tidyrl.core.step import Array
+from tidyrl.kernels import per_action
+from tidyrl.kernels.cells import Unrolled, memory_size, unroll, unroll_backward
 from tidyrl.kernels.layers import add_gradient, input_error, linear, mlp, mlp_backward
-from tidyrl.kernels.maths import fma
 from tidyrl.support.compiled import compiled
 
 # Rows that go through a tower together, few enough for their values to stay in the cache.
@@ -19,14 +20,26 @@ class Network(NamedTuple):
     # that it tests for or else NaN, and the mean, scale and limit that standardise it.
     source: Array
     scaling: Array
-    # Each tower's hidden layers and then its head, as layers.LAYER.
+    # As layers.LAYER: each tower's hidden layers, then its cell's two if `recurrent`, and its head.
     actor: Array
     critic: Array
+    recurrent: bool
+    shared: bool  # The critic is only a head, on the actor's tower.
     tanh: bool
     # With features per action, [actions, features]: the inputs that each action reads.
     per_action: Array
     edges: Array  # where each branch starts among the choices, and where the last ends
     log_std: int  # where it starts in the weights
+
+
+class Tower(NamedTuple):
+    """The values of a pass through an encoder, and through the cell after it."""
+
+    encoded: list[Array]  # the inputs, then each layer's outputs
+    common: Array  # the last of those, or its mean over the actions
+    first: Array
+    unrolled: Unrolled
+    features: Array  # what the heads read
 
 
 @compiled
@@ -47,82 +60,97 @@ def prepare(net: Network, observations: Array, rows: Array) -> Array:
 
 
 @compiled
-def critic(net: Network, inputs: Array) -> list[Array]:
-    """Every layer's values. The last is [N, 1]."""
-    values = mlp(net.weights, net.critic[:-1], net.tanh, inputs)
-    values.append(linear(net.weights, net.critic[-1], values[-1]))
-    return values
+def actor(net: Network, inputs: Array, first: Array, memory: Array) -> tuple[Tower, Array, Array]:
+    """Its tower, its head's outputs, and [T * N, choices + continuous values]: logits, then means.
 
-
-@compiled
-def critic_backward(net: Network, gradient: Array, values: list[Array], error: Array) -> None:
-    add_gradient(gradient, net.critic[-1], values[-2], error)
-    error = input_error(net.weights, net.critic[-1], error)
-    mlp_backward(net.weights, gradient, net.critic[:-1], net.tanh, values, error)
-
-
-@compiled
-def actor(net: Network, inputs: Array) -> list[Array]:
-    """Every layer's values. The last is [N, choices + continuous values]: logits, then means."""
+    The inputs are T steps of N sequences. They advance `memory` [N, ...], and forget at `first`.
+    """
     actions = len(net.per_action)
-    if not actions:
-        values = mlp(net.weights, net.actor[:-1], net.tanh, inputs)
-        values.append(linear(net.weights, net.actor[-1], values[-1]))
-        return values
-    values = mlp(net.weights, net.actor[:-1], net.tanh, _spread(inputs, net.per_action))
-    features = values[-1]  # [N * actions, width]
-    common = np.zeros((len(inputs), features.shape[1]), np.float32)
-    share = np.float32(1 / actions)
-    for row in range(len(common)):
-        for action in range(row * actions, (row + 1) * actions):
-            for i in range(common.shape[1]):
-                common[row, i] = fma(share, features[action, i], common[row, i])
-    query = linear(net.weights, net.actor[-1], common)
-    logits = np.zeros((len(inputs), actions), np.float32)
-    for row in range(len(logits)):
-        for i in range(query.shape[1]):
-            for action in range(actions):
-                feature = features[row * actions + action, i]
-                logits[row, action] = fma(feature, query[row, i], logits[row, action])
-    values.append(common)
-    values.append(query)
-    values.append(logits)
-    return values
+    inputs = per_action.spread(inputs, net.per_action) if actions else inputs
+    tower = _tower(net, net.actor, actions, inputs, first, memory, np.int64(0))
+    head = linear(net.weights, net.actor[-1], tower.features)
+    return tower, head, per_action.logits(tower.encoded[-1], head) if actions else head
 
 
 @compiled
-def actor_backward(net: Network, gradient: Array, values: list[Array], error: Array) -> None:
-    actions, head = len(net.per_action), net.actor[-1]
-    if not actions:
-        add_gradient(gradient, head, values[-2], error)
-        hidden_error = input_error(net.weights, head, error)
-    else:
-        features, common, query = values[-4], values[-3], values[-2]
-        query_error = np.zeros(query.shape, np.float32)
-        for row in range(len(error)):
-            for action in range(actions):
-                each = error[row, action]
-                for i in range(query.shape[1]):
-                    feature = features[row * actions + action, i]
-                    query_error[row, i] = fma(each, feature, query_error[row, i])
-        add_gradient(gradient, head, common, query_error)
-        common_error, share = input_error(net.weights, head, query_error), np.float32(1 / actions)
-        hidden_error = np.empty(features.shape, np.float32)
-        for row in range(len(error)):
-            for action in range(actions):
-                each = error[row, action]
-                for i in range(query.shape[1]):
-                    total = fma(each, query[row, i], share * common_error[row, i])
-                    hidden_error[row * actions + action, i] = total
-    mlp_backward(net.weights, gradient, net.actor[:-1], net.tanh, values, hidden_error)
+def critic(net: Network, inputs: Array, first: Array, memory: Array) -> Tower:
+    """A separate critic's tower. Its memory lies after the actor's."""
+    start = memory_size(_cell(net, net.actor))
+    return _tower(net, net.critic, np.int64(0), inputs, first, memory, start)
 
 
 @compiled
-def _spread(inputs: Array, per_action: Array) -> Array:
-    """[N, inputs] becomes [N * actions, features]."""
-    source = per_action.ravel()
-    spread = np.empty((len(inputs), len(source)), np.float32)
-    for row in range(len(inputs)):
-        for i in range(len(source)):
-            spread[row, i] = inputs[row, source[i]]
-    return spread.reshape(len(inputs) * len(per_action), per_action.shape[1])
+def value_head(net: Network, tower: Tower) -> Array:
+    """[T * N, 1]"""
+    return linear(net.weights, net.critic[-1], tower.features)
+
+
+@compiled
+def value_head_backward(net: Network, gradient: Array, tower: Tower, error: Array) -> Array:
+    """Returns the error of the tower's features."""
+    add_gradient(gradient, net.critic[-1], tower.features, error)
+    return input_error(net.weights, net.critic[-1], error)
+
+
+@compiled
+def critic_backward(net: Network, gradient: Array, tower: Tower, error: Array) -> None:
+    """`error` is that of the tower's features."""
+    error = _cell_backward(net, gradient, net.critic, tower, error)
+    mlp_backward(net.weights, gradient, _hidden(net, net.critic), net.tanh, tower.encoded, error)
+
+
+@compiled
+def actor_backward(
+    net: Network, gradient: Array, tower: Tower, head: Array, error: Array, from_critic: Array
+) -> None:
+    """`error` is the logits' and the means'. A shared critic adds one of the tower's features."""
+    actions = len(net.per_action)
+    head_error = per_action.weighted_sum(tower.encoded[-1], error) if actions else error
+    add_gradient(gradient, net.actor[-1], tower.features, head_error)
+    earlier = input_error(net.weights, net.actor[-1], head_error)
+    for row in range(len(from_critic)):
+        for i in range(from_critic.shape[1]):
+            earlier[row, i] += from_critic[row, i]
+    earlier = _cell_backward(net, gradient, net.actor, tower, earlier)
+    earlier = per_action.feature_error(error, head, earlier) if actions else earlier
+    mlp_backward(net.weights, gradient, _hidden(net, net.actor), net.tanh, tower.encoded, earlier)
+
+
+@compiled
+def _hidden(net: Network, layers: Array) -> Array:
+    return layers[: -3 if net.recurrent else -1]
+
+
+@compiled
+def _cell(net: Network, layers: Array) -> Array:
+    return layers[-3 if net.recurrent else -1 : -1]
+
+
+@compiled
+def _tower(
+    net: Network,
+    layers: Array,
+    actions: int,
+    inputs: Array,
+    first: Array,
+    memory: Array,
+    start: int,
+) -> Tower:
+    encoded = mlp(net.weights, _hidden(net, layers), net.tanh, inputs)
+    common = per_action.mean(encoded[-1], actions) if actions else encoded[-1]
+    unrolled = Unrolled(common, common, common)
+    if net.recurrent:
+        unrolled = unroll(net.weights, _cell(net, layers), common, first, memory, start)
+    return Tower(encoded, common, first, unrolled, unrolled.outputs)
+
+
+@compiled
+def _cell_backward(
+    net: Network, gradient: Array, layers: Array, tower: Tower, error: Array
+) -> Array:
+    if not net.recurrent:
+        return error
+    cell = _cell(net, layers)
+    return unroll_backward(
+        net.weights, gradient, cell, tower.common, tower.first, tower.unrolled, error
+    )

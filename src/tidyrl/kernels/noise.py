@@ -9,7 +9,7 @@ import numpy as np
 
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
-from tidyrl.kernels.maths import log
+from tidyrl.kernels.maths import log, log_each
 from tidyrl.support.compiled import compiled
 
 # SplitMix64 (Steele, Lea and Flood, 2014), with Vigna's constants.
@@ -49,14 +49,15 @@ def _uniform(states: Array, row: int) -> float:
 
 @compiled
 def _gumbel(states: Array, width: int) -> Array:
-    values = np.empty((len(states), width))
+    values = np.empty(len(states) * width)
     for row in range(len(states)):
         for i in range(width):
-            values[row, i] = -log(_uniform(states, row))
-    for row in range(len(states)):  # A loop of its own lets the CPU overlap the logarithms.
-        for i in range(width):
-            values[row, i] = -log(values[row, i])
-    return values
+            values[row * width + i] = _uniform(states, row)
+    for _ in range(2):
+        values = log_each(values)
+        for i in range(len(values)):
+            values[i] = -values[i]
+    return values.reshape(len(states), width)
 
 
 @compiled

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import INPUTS, RunFolder
@@ -22,6 +21,7 @@ from tidyrl.provenance.received import check_received
 from tidyrl.provenance.stretches import Stretch
 from tidyrl.provenance.trust import source_to_run
 from tidyrl.stages.retrain import RESULT, START, TRACES
+from tidyrl.support.cores import cores_at_hand
 from tidyrl.support.files import copy_files, read_json, write_files
 from tidyrl.support.imports import RECORDED_SOURCE
 
@@ -64,7 +64,8 @@ class Rechecker:
             path = os.pathsep.join([str(code), *sys.path])
             variables = os.environ | {"PYTHONPATH": path, RECORDED_SOURCE: str(code)}
             if jobs > 1 and self.audit.record.portable:  # Its bytes are those of any thread count.
-                variables["NUMBA_NUM_THREADS"] = str(max(joblib.cpu_count() // jobs, 1))
+                share = str(max(cores_at_hand() // jobs, 1))
+                variables |= {"NUMBA_NUM_THREADS": share, "OMP_NUM_THREADS": share}
 
             def check_one(index: int) -> Outcome:
                 clean = RunFolder(Path(name, str(index)))

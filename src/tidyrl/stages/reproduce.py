@@ -102,7 +102,7 @@ def _reproduce(
         is_sample, outcomes = False, checker.check(joined(stretches, 1), 1)
         failed = outcomes[0] if outcomes[0].difference else None
     if failed:
-        return _not_identical(audit, failed, config.device, config.train.threads)
+        return _not_identical(audit, failed, config.device, config.train.torch_threads)
     return _identical(audit, outcomes, stretches if is_sample else ())
 
 

@@ -152,7 +152,9 @@ def write_snapshot(
         _check_env_dir(Path(os.path.expanduser(config.env_dir)), snapshot.path / "env")
     write_files(snapshot.path / "source", code)
     spec = TypeAdapter(EnvSpec).validate_python(read_json(snapshot.path / SPEC)["spec"])
-    record.fingerprint |= machine.fingerprint(config.device, config.train.threads, record.portable)
+    record.fingerprint |= machine.fingerprint(
+        config.device, config.train.torch_threads, record.portable
+    )
     record.fingerprint["arithmetic"] = "numba" if _is_compiled(config, spec) else "torch"
     record.git, record.token = machine.git_state(), uuid.uuid4().hex
     if parent:

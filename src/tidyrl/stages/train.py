@@ -84,7 +84,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
         stack.enter_context(explained_disk_errors())
         output = stack.enter_context(Output(out).claimed())
         output.check_free("train", (*FOLDERS, *FILES, *[LOGGED] * bool(config.train.callbacks)))
-        stack.enter_context(torch_settings(config.device, config.train.threads))
+        stack.enter_context(torch_settings(config.device, config.train.torch_threads))
         stack.enter_context(recorded_source(parent, config.trust))
         with tempfile.TemporaryDirectory(prefix="tidyrl-snapshot-") as folder:
             snapshot = RunFolder(Path(folder))

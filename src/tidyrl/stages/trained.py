@@ -22,6 +22,7 @@ from tidyrl.models.determinism import torch_settings
 from tidyrl.provenance.data import changed_data, explain_changes, missing, still_read
 from tidyrl.provenance.identity import FREE
 from tidyrl.provenance.trust import recorded_source
+from tidyrl.support.cores import thread_setting
 from tidyrl.support.nested import differences
 from tidyrl.support.source import module_of, read_module
 from tidyrl.support.state import load_weights
@@ -71,8 +72,9 @@ def open_trained(
     changes += _check_data(checkpoint, env, same_data and not current)
     with (
         recorded_source(checkpoint, config.trust),
-        threadpool_limits(config.train.threads),
-        torch_settings(config.device, config.train.threads),
+        thread_setting(config.train.threads),
+        threadpool_limits(config.train.torch_threads),
+        torch_settings(config.device, config.train.torch_threads),
     ):
         # Today's task need not accept the recorded settings.
         recorded = checkpoint.config["env"]

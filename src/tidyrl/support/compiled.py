@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from numba import njit
+from numba import get_num_threads, njit, set_num_threads
 from numba.core import event
+from threadpoolctl import threadpool_limits
 
 from tidyrl.support import source
 from tidyrl.support.console import say
@@ -33,6 +34,18 @@ def inlined(function: Function) -> Function:
 def threaded(function: Function) -> Function:
     """As `compiled`, and the turns of its `prange` loop run side by side."""
     return compiled(function, parallel=True)
+
+
+def use_threads(count: int) -> None:
+    """For the `threaded` functions that are called from now on."""
+    _start_threads()
+    set_num_threads(count)
+
+
+@cache
+def _start_threads() -> None:
+    with threadpool_limits():  # numba resizes a pool that it may share with torch.
+        get_num_threads()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from tidyrl.envs.task import open_task
 from tidyrl.evaluation.episodes import ROWS
 from tidyrl.models.actor import Actor
 from tidyrl.models.determinism import seeded_torch, torch_settings
+from tidyrl.support.cores import cores_at_hand, thread_setting
 from tidyrl.support.files import read_json
 from tidyrl.support.state import load_weights
 from tidyrl.support.stateful import StateWatch
@@ -54,11 +56,16 @@ def assemble(
         envs = [each.with_whole_episodes() for each in envs]
     with ExitStack() as stack:
         # In a portable run only the env uses torch and BLAS, and it must not feel the count.
-        threads = 1 if record.portable else settings.threads
+        threads = 1 if record.portable else settings.torch_threads
+        stack.enter_context(thread_setting(settings.threads))
         stack.enter_context(threadpool_limits(threads))
         stack.enter_context(torch_settings(config.device, threads))
         habits = habits_in(read_json(run.path / SPEC))
         task = open_task(envs[0], run.path / "env", factory, habits=habits)
+        # torch's further threads keep their cores busy while they wait.
+        chosen = task.sharing(settings.total_steps, cores_at_hand() - threads + 1)
+        envs = [replace(each, **chosen) for each in envs]
+        task = replace(task, config=envs[0]) if chosen else task
         make = partial(task.make, "train", config.env.num_envs, config.seed, envs[1:])
         env = Reopened(make) if task.is_alone else make()
         stack.callback(env.close)
@@ -77,7 +84,7 @@ def assemble(
                 settings.total_steps,
                 task.score,
                 warm,
-                settings.threads,
+                settings.threads or cores_at_hand(),
             )
             learner = algorithm(config.algorithm, setup)
             own = {name: make() for name, make in load_callbacks(settings.callbacks).items()}

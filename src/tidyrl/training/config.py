@@ -43,12 +43,17 @@ class TrainConfig:
     phases: tuple[Phase, ...] = ()
     # What to call after each iteration and validation, each as `module:Class`.
     callbacks: tuple[Named, ...] = ()
-    # Threads for the network. On the torch path it changes the bytes, and is in the fingerprint.
-    threads: int = bounded(1, ge=1, le=1024)
+    # By default the kernels take as many threads as prove quickest. torch takes one, since there
+    # the count changes the bytes, and is in the fingerprint.
+    threads: int | None = bounded(None, ge=1, le=1024)
     # A run to extend to a larger total_steps, from its final checkpoint.
     resume: str | None = None
     # A run whose best weights this one starts from.
     init_from: str | None = None
+
+    @property
+    def torch_threads(self) -> int:
+        return self.threads or 1
 
 
 @dataclass(frozen=True)

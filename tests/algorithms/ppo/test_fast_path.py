@@ -35,6 +35,9 @@ MODELS = st.builds(
     hidden=st.lists(st.integers(2, 40), max_size=3).map(tuple),
     activation=st.sampled_from(["tanh", "relu"]),
     normalise=st.booleans(),
+    memory=st.sampled_from(["none", "gru", "lstm"]),
+    memory_size=st.integers(2, 20),
+    critic=st.sampled_from(["separate", "shared"]),
 )
 OBJECTIVES = st.builds(
     PPOConfig,
@@ -45,7 +48,7 @@ OBJECTIVES = st.builds(
 )
 
 
-def views(spec, count, rng):
+def views(spec, count, rng, memory_size=0):
     observation = {
         name: rng.integers(array.start, np.add(array.start, array.classes), (count, array.size))
         if array.classes
@@ -54,7 +57,7 @@ def views(spec, count, rng):
     }
     mask = rng.random((count, spec.action.choices)) < 0.7
     mask[:, [columns.start for columns in spec.action.slices]] = True
-    return observation, mask, np.zeros((count, 0), np.float32)
+    return observation, mask, rng.normal(0, 0.5, (count, memory_size)).astype(np.float32)
 
 
 def both(spec, model, config, threads=1):
@@ -80,21 +83,30 @@ def close(ours, theirs, tolerance=2e-5):
 @given(MODELS, st.integers(1, 30))
 def test_it_acts_as_torch_does(spec, model, count):
     plain, fast = (each.backend for each in both(spec, model, PPOConfig()))
-    seen = views(spec, count, np.random.default_rng(count))
+    seen = views(spec, count, np.random.default_rng(count), plain.model.joint_memory_size)
     ours = fast.decide(*seen, np.random.default_rng(1))
     theirs = plain.decide(*plain.model.tensors(*seen), np.random.default_rng(1))
     assert np.array_equal(ours.action.discrete, theirs.action.discrete)
     close(ours.action.continuous, theirs.action.continuous)
     close(ours.log_prob, theirs.log_prob)
+    close(ours.memory, theirs.memory)
     close(fast.value(*seen), theirs.value)
-    for ours, theirs in zip(fast.policy.act(*seen)[0], plain.policy.act(*seen)[0], strict=True):
-        close(ours, theirs)
+    later = np.zeros((1, count), np.float32)
+    fast.fill_values(later, {name: each[None] for name, each in seen[0].items()})
+    close(later[0] if ours.value is None else ours.value, theirs.value)
+    seen = (*seen[:2], seen[2][:, : plain.model.memory_size])
+    (ours, our_memory), (theirs, memory) = fast.policy.act(*seen), plain.policy.act(*seen)
+    for pair in (*zip(ours, theirs, strict=True), (our_memory, memory)):
+        close(*pair)
 
 
 @pytest.mark.parametrize("spec", SPECS)
-@pytest.mark.parametrize("critic", ["none", "shared", "separate"])
-def test_a_population_acts_and_normalises_as_torchs_does(spec, critic):
-    rng, config = np.random.default_rng(0), ModelConfig(hidden=(7, 5), critic=critic)
+@pytest.mark.parametrize(
+    ("critic", "memory"), [("none", "lstm"), ("shared", "gru"), ("separate", "none")]
+)
+def test_a_population_acts_and_normalises_as_torchs_does(spec, critic, memory):
+    config = ModelConfig(hidden=(7, 5), critic=critic, memory=memory, memory_size=6)
+    rng = np.random.default_rng(0)
     models = [ActorCritic(spec, config) for _ in range(2)]
     plain, fast = TorchMembers(models[0], 12), CompiledMembers(models[1], 12)
     theta = rng.normal(0, 0.5, (12, plain.population.weights_size))
@@ -104,7 +116,7 @@ def test_a_population_acts_and_normalises_as_torchs_does(spec, critic):
         update_normaliser(models[1].inputs, observation)
     for name, weights in models[0].weights().items():
         close(models[1].weights()[name], weights, 1e-12)
-    seen = views(spec, 12, rng)
+    seen = views(spec, 12, rng, models[0].memory_size)
     actions = (each.policy(theta).act(*seen)[0] for each in (fast, plain))
     for ours, theirs in zip(*actions, strict=True):
         close(ours, theirs)
@@ -126,17 +138,18 @@ def test_first_weights_are_orthogonal_with_torchs_gains(config):
 def test_its_gradients_and_steps_are_torchs(spec, model, config, count, threads):
     plain, fast = both(spec, model, config, threads)
     rng = np.random.default_rng(count)
-    observation, mask, memory = views(spec, count + 5, rng)
+    observation, mask, memory = views(spec, count + 5, rng, plain.model.joint_memory_size)
     action, log_prob, *_ = fast.backend.decide(observation, mask, memory, rng)
     shift, advantage, target = rng.normal(0, 0.3, (3, count + 5)).astype(np.float32)
-    rest = (mask, *action, log_prob + shift, advantage, target, memory, np.zeros(count + 5, bool))
+    rest = (mask, *action, log_prob + shift, advantage, target, memory, rng.random(count + 5) < 0.2)
     tensors = Batch(
         {k: plain.backend.to_device(v) for k, v in observation.items()},
         *map(plain.backend.to_device, rest),
     )
 
+    length = {1: 1, 7: 7, 300: 6}[count] if plain.model.memory_size else 1
     for _ in range(3):
-        positions = rng.permutation(count + 5)[None, :count]
+        positions = rng.permutation(count + 5)[:count].reshape(length, -1)
         with fast.fitting(Batch(observation, *rest), 0.2, rng) as gradient:
             statistics = gradient(positions)
         with plain.fitting(tensors, 0.2, rng) as gradient:
@@ -154,7 +167,7 @@ def test_its_gradients_and_steps_are_torchs(spec, model, config, count, threads)
             close(ours, theirs, 1e-6)
 
 
-@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 40))
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 200))
 def test_a_product_is_numpys_and_writes_nothing_beyond_its_matrix(rows, inner, columns):
     rng = np.random.default_rng(0)
     left, right = (rng.random(shape, np.float32) for shape in [(rows, inner), (inner, columns)])
@@ -165,7 +178,7 @@ def test_a_product_is_numpys_and_writes_nothing_beyond_its_matrix(rows, inner, c
 
 @pytest.mark.parametrize(
     "model",
-    [{"memory": "gru"}, {"critic": "shared"}, {"encoder": "mine:Net"}, {"hidden": (512,)}],
+    [{"memory": "gru", "memory_size": 512}, {"encoder": "mine:Net"}, {"hidden": (512,)}],
 )
 def test_other_models_stay_on_torch(model):
     assert PPOConfig().is_compiled(ModelConfig(), SPECS[0], "cpu")

@@ -29,7 +29,9 @@ class CompiledBackend(TorchBackend):
         self.value(blank.observation, blank.action_mask, blank.memory)
 
     def blank_batch(self) -> Any:
-        return Rollout(self.model.spec, 1, 1, 0, self.to_device).batch(np.zeros((1, 1)))
+        return Rollout(self.model.spec, 1, 1, self.model.joint_memory_size, self.to_device).batch(
+            np.zeros((1, 1))
+        )
 
     def to_device(self, array: Array) -> Array:
         return array
@@ -49,14 +51,18 @@ class CompiledBackend(TorchBackend):
     ) -> Decision:
         gumbel, shape = noise.gumbel(size=action_mask.shape), (len(action_mask), self.continuous)
         normal = noise.standard_normal(shape, np.float32) if shape[1] else np.empty(shape, "f4")
-        discrete, continuous, log_prob = acting.decide(
-            self.network, self.flat(observation), np.ascontiguousarray(action_mask), gumbel, normal
+        memory = memory.copy()
+        seen = (self.flat(observation), np.ascontiguousarray(action_mask), memory)
+        discrete, continuous, log_prob, value = acting.decide(self.network, *seen, gumbel, normal)
+        return Decision(
+            Action(discrete, continuous), log_prob, value if len(value) else None, memory
         )
-        return Decision(Action(discrete, continuous), log_prob, None, memory)
 
     def value(self, observation: Observation, action_mask: Array, memory: Array) -> Array:
-        return acting.value(self.network, self.flat(observation))
+        return acting.value(self.network, self.flat(observation), memory.copy())
 
     def fill_values(self, values: Array, observation: Observation) -> None:
-        steps = {name: array.reshape(values.size, -1) for name, array in observation.items()}
-        values[:] = acting.value(self.network, self.flat(steps)).reshape(values.shape)
+        if not (self.network.shared or self.network.recurrent):
+            steps = {name: array.reshape(values.size, -1) for name, array in observation.items()}
+            memory = np.empty((values.size, 0), np.float32)
+            values[:] = acting.value(self.network, self.flat(steps), memory).reshape(values.shape)

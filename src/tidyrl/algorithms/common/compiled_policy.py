@@ -23,10 +23,9 @@ from tidyrl.models.inputs import Inputs, Normaliser, OneHot
 
 
 class CompiledPolicy:
-    memory_size = 0
-
     def __init__(self, model: ActorCritic) -> None:
         self.model, self.names, action = model, list(model.inputs.shapes), model.spec.action
+        self.memory_size = model.memory_size
         self.bounds = np.array([action.low, action.high], np.float32)
         weights = join_memory([each for each in model.parameters() if each.requires_grad])
         source, scaling = _tables(model.inputs)
@@ -35,7 +34,9 @@ class CompiledPolicy:
             source=source,
             scaling=scaling,
             actor=_layers(model.actor, model.heads.linear),
-            critic=_layers(model.critic, model.value) if model.critic else np.zeros(0, LAYER),
+            critic=_layers(model.critic, getattr(model, "value", None)),
+            recurrent=model.memory_size > 0,
+            shared=model.config.critic == "shared",
             tanh=model.config.activation == "tanh",
             per_action=_per_action(model),
             edges=np.cumsum([0, *action.branches]),
@@ -52,7 +53,8 @@ class CompiledPolicy:
         rng: np.random.Generator | None = None,
     ) -> tuple[Action, Array]:
         assert rng is None, "It plays greedily. CompiledBackend samples."
-        seen = (self.flat(observation), np.ascontiguousarray(mask))
+        memory = memory.copy()
+        seen = (self.flat(observation), np.ascontiguousarray(mask), memory)
         return Action(*acting.greedy(self.network, self.members, *seen, self.bounds, TIE)), memory
 
     def follow_normaliser(self) -> None:
@@ -100,8 +102,9 @@ def join_memory(tensors: Sequence[Tensor]) -> Array:
     return flat.numpy()
 
 
-def _layers(tower: Any, head: nn.Linear) -> Array:
-    dense = [*tower.encoder.mlp[::2], head]
+def _layers(*modules: nn.Module | None) -> Array:
+    inner = (each for module in modules if module for each in module.modules())
+    dense = [each for each in inner if isinstance(each, nn.Linear)]
     starts = ((each.weight.storage_offset(), each.bias.storage_offset()) for each in dense)
     sizes = ((each.in_features, each.out_features) for each in dense)
     return np.array([a + b for a, b in zip(starts, sizes, strict=True)], LAYER)

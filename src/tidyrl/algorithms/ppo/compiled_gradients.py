@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import numba
 import numpy as np
-import torch
 
 from tidyrl.algorithms.common.adam import BETAS, EPSILON
 from tidyrl.algorithms.common.compiled_backend import CompiledBackend
@@ -17,22 +16,20 @@ from tidyrl.algorithms.ppo.gradients import TorchGradients
 from tidyrl.core.step import Array
 from tidyrl.kernels.optimising import adam_step
 from tidyrl.models.actor_critic import ActorCritic
+from tidyrl.support.compiled import use_threads
+from tidyrl.support.cores import ThreadChooser
 
 
 class CompiledGradients(TorchGradients):
     backend: CompiledBackend
 
-    def __init__(self, model: ActorCritic, config: PPOConfig, threads: int = 1) -> None:
+    def __init__(self, model: ActorCritic, config: PPOConfig, threads: int | None = None) -> None:
         super().__init__(model, config)
         self.backend = CompiledBackend(model)
         self.network = self.backend.network
         self.moments = [join_memory(tensors) for tensors in self.optimiser.state.values()]
-        self.threads = min(threads, numba.config.NUMBA_NUM_THREADS)
-        if self.threads > 1:
-            torchs = torch.get_num_threads()
-            numba.set_num_threads(self.threads)
-            torch.set_num_threads(torchs)  # They may share a pool, which numba has resized.
-        parts = compiled_loss.parts_of(config.minibatch_size)
+        parts = compiled_loss.parts_of(max(config.minibatch_size, config.sequence_length))
+        self.threads = ThreadChooser(min(2 * parts, numba.config.NUMBA_NUM_THREADS), threads)
         # The statistics are spaced out, so that no two threads write to one line of the cache.
         gradients = np.zeros((parts, len(self.network.weights)), np.float32)
         self.sums = compiled_loss.Sums(gradients, np.zeros((parts, 2, 32)))
@@ -51,17 +48,23 @@ class CompiledGradients(TorchGradients):
         weights = map(float, (clip, config.value_coef, config.entropy_coef))
         objective, standardise = compiled_loss.Objective(*weights), config.normalise_advantages
 
+        threads, summed = self.threads.choose(), []
+
         def gradient(positions: Array) -> Array:
-            rows = positions[0]
+            rows = np.ascontiguousarray(positions)
             advantages = compiled_loss.advantages_of(arrays.advantage, rows, standardise)
             work = (self.network, arrays, objective, self.sums, rows, advantages)
-            if self.threads > 1:
-                compiled_loss.sum_shares(*work, self.threads)
+            if threads > 1:
+                compiled_loss.sum_shares(*work, threads)
             else:
                 compiled_loss.sum_share(*work, 1, 0)
-            return compiled_loss.average(self.sums, len(rows), float(config.max_grad_norm))
+            summed.append(rows.size)
+            return compiled_loss.average(self.sums, rows.size, float(config.max_grad_norm))
 
+        if threads > 1:
+            use_threads(threads)
         yield gradient
+        self.threads.done(sum(summed))
 
     def step(self, lr: float) -> None:
         mean, mean_square, steps = self.moments

@@ -57,8 +57,7 @@ class PPOConfig(AlgorithmConfig):
             raise UserError("model.critic=none: PPO needs a critic. Use separate or shared.")
 
     def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-        plain = not self.extra_losses and model.critic == "separate"
-        return self.fast_path and plain and can_compile(model, spec, device)
+        return self.fast_path and not self.extra_losses and can_compile(model, spec, device)
 
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int

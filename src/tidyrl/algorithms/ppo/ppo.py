@@ -28,7 +28,7 @@ class PPO(Algorithm):
         super().__init__(config, setup)
         model = setup.model
         self.gradients = (
-            CompiledGradients(model, config, setup.threads)
+            CompiledGradients(model, config)
             if config.is_compiled(model.config, model.spec, model.device.type)
             else TorchGradients(model, config)
         )

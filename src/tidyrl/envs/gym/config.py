@@ -40,7 +40,8 @@ class GymConfig(EnvConfig):
     # Keys of `info` to report for each episode, such as is_success.
     metrics: tuple[str, ...] = ()
     # Processes that step the envs; 0 steps them in this one. It changes no result.
-    workers: int = bounded(0, ge=0, le=256)
+    # By default it follows from the cost of a step and the cores at hand.
+    workers: int | None = bounded(None, ge=0, le=256)
     # Whether the trainer steps a share of the envs too, beside its workers. Nor does this.
     trainer_share: bool = False
     # Seconds after which a row that gives no answer counts as hung; 0 waits for ever. Nor this.

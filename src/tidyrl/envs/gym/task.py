@@ -59,7 +59,9 @@ class GymTask(Task):
     def bare(self, split: Split, num_envs: int, seed: int = 0) -> Env:
         config, habits = self.config, self.habits
         make: Make = partial(self._for_split(split)._in_this_process, split, seed, {})
-        workers, share = (config.workers, config.trainer_share) if split == "train" else (0, False)
+        workers, share = (
+            (config.workers or 0, config.trainer_share) if split == "train" else (0, False)
+        )
         if habits.shares_state:
             workers, share = max(workers, 1) if self.is_batched else num_envs, False
         elif habits.only_one:
@@ -121,6 +123,12 @@ class GymTask(Task):
     def rows(self, wanted: int) -> int:
         dear = self.is_alone or self.habits.shares_state or self.habits.vector
         return min(wanted, self.config.num_envs) if dear else wanted
+
+    def sharing(self, total_steps: int, cores: int) -> dict[str, Any]:
+        from tidyrl.envs.gym.sharing import choose_workers
+
+        workers = self.config.workers is None and choose_workers(self, total_steps, cores)
+        return {"workers": workers, "trainer_share": True} if workers else {}
 
     def find_habits(self) -> Habits:
         from tidyrl.envs.gym.probe import find_habits

@@ -1,5 +1,6 @@
 """The simulator, a feature module and a reward module, joined into an Env."""
 
+import numba
 import numpy as np
 
 from tidyrl.core.errors import UserError, suggest
@@ -12,6 +13,11 @@ from tidyrl.envs.vacuum.config import LOSSES, VacuumConfig
 from tidyrl.envs.vacuum.modules import compile_errors, load_module
 from tidyrl.envs.vacuum.sight import MOVE_NAMES
 from tidyrl.envs.vacuum.simulator import COLLISION, FLAT, RUNNING, TIME_UP
+from tidyrl.support.compiled import use_threads
+from tidyrl.support.cores import ThreadChooser
+
+# Fewer rows than this are not worth a thread.
+ROWS_PER_THREAD = 4
 
 
 class VacuumEnv:
@@ -46,6 +52,11 @@ class VacuumEnv:
         self.moves = np.zeros((num_envs, *moves.shape), np.float32)
         self.state = np.zeros((num_envs, *state.shape), np.float32)
         self.action_mask = np.ones((num_envs, len(MOVE_NAMES)), bool)
+        may_share = config.compile and hasattr(self.features, "observe_together")
+        most = min(num_envs // ROWS_PER_THREAD, numba.config.NUMBA_NUM_THREADS) if may_share else 1
+        self.threads = ThreadChooser(max(most, 1))
+        # It runs once now, so that compiling it does not count as time spent learning.
+        self._describe(np.zeros(0, np.int64), self.threads.counts[0])
 
     def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
         for row in np.flatnonzero(rows).tolist():
@@ -97,16 +108,22 @@ class VacuumEnv:
         return {name: self.weights[name] * values for name, values in terms.items()}
 
     def _observe(self, rows: Array) -> tuple[Observation, Array]:
-        with compile_errors(self.features):
-            self.features.observe(
-                self.sights,
-                self.memories,
-                np.flatnonzero(rows),
-                self.moves,
-                self.state,
-                self.action_mask,
-            )
+        chosen = np.flatnonzero(rows)
+        if len(chosen) < 2 * ROWS_PER_THREAD:
+            self._describe(chosen, threads=1)
+        else:
+            self._describe(chosen, self.threads.choose())
+            self.threads.done(len(chosen))
         return {"moves": self.moves.copy(), "state": self.state.copy()}, self.action_mask.copy()
+
+    def _describe(self, rows: Array, threads: int) -> None:
+        arrays = (self.sights, self.memories, rows, self.moves, self.state, self.action_mask)
+        with compile_errors(self.features):
+            if threads > 1:
+                use_threads(threads)
+                self.features.observe_together(*arrays, threads)
+            else:
+                self.features.observe(*arrays)
 
     def render(self, row: int) -> Array:
         from tidyrl.envs.vacuum.rendering import draw_game

@@ -22,7 +22,7 @@ from numpy import ndarray as Array  # noqa: N812
 from numpy import record as Row  # noqa: N812
 
 try:
-    from numba import config, njit
+    from numba import config, njit, prange
 
     COMPILED = not config.DISABLE_JIT
 except ImportError:
@@ -30,8 +30,11 @@ except ImportError:
 
 # Plain Python reads memoryviews and tuples several times as fast as arrays.
 compiled: Any = njit(cache=True) if COMPILED else lambda function: function
+threaded: Any = njit(cache=True, parallel=True) if COMPILED else compiled
 quick: Any = njit(inline="always")(lambda array: array) if COMPILED else memoryview
 table: Any = np.array if COMPILED else tuple
+# Compiled code reads an array faster at an index that cannot be negative.
+unsigned: Any = np.uint32 if COMPILED else int
 
 MOVE_FEATURES = (
     # Dirt
@@ -143,6 +146,34 @@ def observe(
         memory.last_cell = here
 
 
+@threaded
+def observe_together(
+    sights: Array,
+    memories: Array,
+    rows: Array,
+    moves: Array,
+    state: Array,
+    mask: Array,
+    threads: int,
+) -> None:
+    """The same on several threads. Remove this if `observe` comes to share anything among rows."""
+    order = _dearest_first(sights, memories, rows)
+    for share in prange(threads):
+        observe(sights, memories, order[np.int64(share) :: threads].copy(), moves, state, mask)
+
+
+@compiled
+def _dearest_first(sights: Array, memories: Array, rows: Array) -> Array:
+    """Planning is most of the work, and a guess has the most floor to search."""
+    order, count = np.empty_like(rows), 0
+    for cost in (2, 1, 0):
+        for row in rows:
+            sight, memory = sights[row], memories[row]
+            if cost == _plan_is_old(sight, memory, _cell(sight.x, sight.z)) * (1 + memory.guessing):
+                order[count], count = row, count + 1
+    return order
+
+
 # ---- The remembered map
 
 
@@ -153,8 +184,8 @@ def _cell(x: int, z: int) -> int:
 
 @compiled
 def _can_move(known: Array, cell: int, move: int) -> bool:
-    return known[cell + STRIDE[move]] != WALL and (
-        known[cell + DX[move]] != WALL or known[cell + DZ[move] * SIDE] != WALL
+    return known[unsigned(cell + STRIDE[move])] != WALL and (
+        known[unsigned(cell + DX[move])] != WALL or known[unsigned(cell + DZ[move] * SIDE)] != WALL
     )
 
 
@@ -163,7 +194,7 @@ def _count_around(known: Array, cell: int, kind: int, every: int) -> int:
     """Among the eight neighbours, or with `every` = 2, the four at the sides."""
     count = 0
     for move in range(0, 8, every):
-        count += known[cell + STRIDE[move]] == kind
+        count += known[unsigned(cell + STRIDE[move])] == kind
     return count
 
 
@@ -175,7 +206,7 @@ def _remember(sight: Row, memory: Row, here: int) -> None:
             memory.known[line * SIDE + 1 : (line + 1) * SIDE - 1] = UNSEEN
     for dz in range(max(-RADIUS, -z), min(RADIUS + 1, SIDE - 2 - z)):
         for dx in range(max(-RADIUS, -x), min(RADIUS + 1, SIDE - 2 - x)):
-            known[here + dz * SIDE + dx] = cells[RADIUS + dz, RADIUS + dx]
+            known[unsigned(here + dz * SIDE + dx)] = cells[RADIUS + dz, unsigned(RADIUS + dx)]
     _extend_walls(known, cells, x, z)
     for robot in range(sight.robot_count):
         x, z = int(sight.robots[robot, 0]), int(sight.robots[robot, 1])
@@ -225,15 +256,20 @@ def _extend_walls(known: Array, cells: Array, x: int, z: int) -> None:
 def _plan_is_stale(sight: Row, memory: Row, here: int) -> bool:
     """The plan is old, the agent is at its edge, or a wall has turned up across it."""
     known, home, route = quick(memory.known), quick(memory.home), quick(memory.route)
-    in_haste = memory.guessing or (_must_charge(sight) and sight.battery - home[here] < HASTE)
-    age = sight.step - memory.planned_at
-    if not memory.last_cell or age >= (PLAN_IN_HASTE if in_haste else PLAN_EVERY):
+    if _plan_is_old(sight, memory, here):
         return True
     for move in range(8):
         target = here + STRIDE[move]
         if _can_move(known, here, move) and max(home[target], route[target]) == FAR:
             return True
     return _follow(known, memory.home_move, here)[0] == FAR
+
+
+@compiled
+def _plan_is_old(sight: Row, memory: Row, here: int) -> bool:
+    slack, age = sight.battery - memory.home[here], sight.step - memory.planned_at
+    in_haste = memory.guessing or (_must_charge(sight) and slack < HASTE)
+    return not memory.last_cell or age >= (PLAN_IN_HASTE if in_haste else PLAN_EVERY)
 
 
 @compiled
@@ -315,7 +351,8 @@ def _search(
     field.fill(FAR)
     known, extra, total, onward = quick(board), quick(robots), quick(field), quick(way)
     first, following = quick(np.zeros(BUCKETS, np.int32)), quick(np.empty(CELLS, np.int32))
-    queued = 0
+    barred = LIKELY_WALL + 1 if guess else UNSEEN
+    queued, unreached = 0, quick((board != WALL) & (board < barred))
     for charger in range(sight.charger_count):
         centre = _cell(sight.chargers[charger, 0], sight.chargers[charger, 1])
         for move in range(9):
@@ -323,6 +360,7 @@ def _search(
             if known[cell] == CHARGER and total[cell] == FAR and starts[charger] < FAR:
                 total[cell] = 1 + extra[cell] + starts[charger]
                 following[cell], first[total[cell]] = first[total[cell]], cell
+                unreached[cell] = False
                 queued += 1
     cost = 0
     while queued and cost < min(total[here] + PLAN_BEYOND, FAR - BUCKETS):
@@ -330,16 +368,15 @@ def _search(
         cell, first[cost % BUCKETS] = int(first[cost % BUCKETS]), 0
         while cell:
             for move in range(8):
-                target = cell + STRIDE[move]
-                if total[target] == FAR:
-                    price = costs[known[target]] if guess or known[target] < UNSEEN else 0
-                    if price and _can_move(known, cell, move):
-                        reached = cost + price + extra[target]
-                        total[target], onward[target] = reached, (move + 4) % 8
-                        following[target] = first[reached % BUCKETS]
-                        first[reached % BUCKETS] = target
-                        queued += 1
-            cell = int(following[cell])
+                target = unsigned(cell + STRIDE[move])
+                if unreached[target] and costs[known[target]] and _can_move(known, cell, move):
+                    unreached[target] = False
+                    reached = unsigned(cost + costs[known[target]] + extra[target])
+                    total[target], onward[target] = reached, (move + 4) % 8
+                    following[target] = first[reached % BUCKETS]
+                    first[reached % BUCKETS] = target
+                    queued += 1
+            cell = int(following[unsigned(cell)])
             queued -= 1
 
 
@@ -419,7 +456,7 @@ def _dirt_ahead(cells: Array, move: int) -> int:
     count, left, top = 0, RADIUS + 4 * DX[move] - 3, RADIUS + 4 * DZ[move] - 3
     for z in range(7):
         for x in range(7):
-            count += cells[top + z, left + x] == DIRTY
+            count += cells[unsigned(top + z), unsigned(left + x)] == DIRTY
     return count
 
 
