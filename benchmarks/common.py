@@ -10,12 +10,25 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (0, 1, 2)
 
 
 def two_at_a_time(job: Callable, items: Iterable) -> list:
     with ThreadPoolExecutor(2) as pool:
         return list(pool.map(job, items))
+
+
+def extract(commit: str, folder: Path) -> Path:
+    """That commit's code, as a folder for PYTHONPATH."""
+    folder.mkdir()
+    subprocess.run(
+        ["tar", "-x"],
+        input=subprocess.check_output(["git", "archive", commit], cwd=ROOT),
+        cwd=folder,
+        check=True,
+    )
+    return folder / "src"
 
 
 class Bench:

@@ -10,9 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import two_at_a_time
+from common import ROOT, extract, two_at_a_time
 
-ROOT = Path(__file__).parents[1]
 SMALL = (
     "env.num_envs=4 ppo.rollout_steps=32 ppo.epochs=2 ppo.minibatch_size=64 "
     "train.total_steps=1024 train.validate_every=256 train.validation_episodes=4"
@@ -42,13 +41,9 @@ for index, arguments in enumerate(json.loads(sys.argv[1])):
 def checkpoints_at(commit: str | None) -> list[list[tuple[int, str]]]:
     """For each row of the matrix, the step and the hash of every checkpoint."""
     with tempfile.TemporaryDirectory(prefix="tidyrl-same-weights-") as name:
-        code, folder = Path(name, "code") if commit else ROOT, Path(name, "runs")
-        folder.mkdir()
-        if commit:
-            code.mkdir()
-            archive = subprocess.check_output(["git", "archive", commit, "src", "conf"], cwd=ROOT)
-            subprocess.run(["tar", "-x"], input=archive, cwd=code, check=True)
-        places = os.pathsep.join(map(str, (code / "src", ROOT / "tests")))
+        code = extract(commit, Path(name, "code")) if commit else ROOT / "src"
+        (folder := Path(name, "runs")).mkdir()
+        places = os.pathsep.join(map(str, (code, ROOT / "tests")))
         environment = os.environ | {"PYTHONPATH": places, "MLFLOW_TRACKING_URI": ""}
         command = [sys.executable, "-c", TRAIN_ALL, json.dumps(list(MATRIX.values()))]
         subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)

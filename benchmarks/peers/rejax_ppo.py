@@ -1,8 +1,7 @@
-"""Rejax on a CartPole workload, given as JSON. It prints its seconds as JSON."""
+"""Rejax on a CartPole workload, given as JSON."""
 
 import json
 import sys
-import time
 
 import jax
 from rejax import PPO
@@ -25,8 +24,4 @@ algorithm = PPO.create(
     max_grad_norm=0.5,
 ).replace(eval_callback=lambda *_: ())
 
-key, start = jax.random.PRNGKey(0), time.perf_counter()
-train = jax.jit(algorithm.train).lower(key).compile()
-compiled = time.perf_counter()
-jax.block_until_ready(train(key))
-print(json.dumps({"training": time.perf_counter() - compiled, "compilation": compiled - start}))
+jax.block_until_ready(jax.jit(algorithm.train)(jax.random.PRNGKey(0)))

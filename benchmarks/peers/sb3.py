@@ -1,13 +1,25 @@
-"""Stable-Baselines3 on a workload, given as JSON. It prints its seconds as JSON."""
+"""Stable-Baselines3, or sb3-contrib's RecurrentPPO, on a workload given as JSON."""
 
 import json
 import sys
-import time
 
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
+
+
+class Layer(BaseFeaturesExtractor):
+    """What tidyrl's model.hidden=[64] puts before the LSTM."""
+
+    def __init__(self, space) -> None:
+        super().__init__(space, 64)
+        self.linear = torch.nn.Linear(space.shape[0], 64)
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.linear(observations).tanh()
+
 
 work = json.loads(sys.argv[1])
 torch.set_num_threads(work["threads"])
@@ -19,18 +31,12 @@ if work["task"] == "atari":
 else:
     env = make_vec_env("CartPole-v1", work["envs"], seed=0)
     policy, settings = "MlpPolicy", {"learning_rate": 1e-3, "gamma": 0.98, "gae_lambda": 0.8}
+algorithm = PPO
+if work.get("lstm"):
+    from sb3_contrib import RecurrentPPO
+
+    network = {"features_extractor_class": Layer, "share_features_extractor": False}
+    settings["policy_kwargs"] = network | {"lstm_hidden_size": 64, "net_arch": []}
+    algorithm, policy = RecurrentPPO, "MlpLstmPolicy"
 shape = {"n_steps": work["rollout"], "batch_size": work["minibatch"], "n_epochs": work["epochs"]}
-model = PPO(policy, env, seed=0, device=work["device"], **shape, **settings)
-
-updates, train = [], model.train
-
-
-def timed_train() -> None:
-    start = time.perf_counter()
-    train()
-    updates.append(time.perf_counter() - start)
-
-
-model.train, start = timed_train, time.perf_counter()
-model.learn(work["steps"])
-print(json.dumps({"training": time.perf_counter() - start, "update": sum(updates)}))
+algorithm(policy, env, seed=0, device=work["device"], **shape, **settings).learn(work["steps"])

@@ -52,7 +52,7 @@ class AtariTask(GymTask):
 
 
 class _Unseen(gymnasium.Wrapper[Any, int, Any, int]):
-    """The preprocessing reads two frames in four from the emulator itself, and needs only their size.
+    """The preprocessing reads its frames from the emulator itself, and needs only their size.
 
     So the game is asked for its RAM, which costs far less than a picture that is thrown away.
     """

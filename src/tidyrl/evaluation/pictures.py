@@ -92,4 +92,6 @@ def write_replay(path: Path, frames: Iterable[Array]) -> None:
     if last is not None:
         kept.append(Image.fromarray(last.astype(np.uint8)))
         durations = [50] * (len(kept) - 1) + [1500]
+        # Pillow would choose the slower median cut.
+        kept = [each.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE) for each in kept]
         kept[0].save(path, save_all=True, append_images=kept[1:], duration=durations, loop=0)

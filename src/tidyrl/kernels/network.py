@@ -1,6 +1,6 @@
 """An actor-critic as plain arrays, and the passes through its towers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -130,11 +130,11 @@ def _cell(net: Network, layers: Array) -> Array:
 def _tower(
     net: Network,
     layers: Array,
-    actions: int,
+    actions: Any,
     inputs: Array,
     first: Array,
     memory: Array,
-    start: int,
+    start: Any,
 ) -> Tower:
     encoded = mlp(net.weights, _hidden(net, layers), net.tanh, inputs)
     common = per_action.mean(encoded[-1], actions) if actions else encoded[-1]

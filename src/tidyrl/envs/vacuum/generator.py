@@ -9,7 +9,6 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tidyrl.core.seeding import Split, stream
 from tidyrl.core.step import Array
@@ -156,10 +155,8 @@ def _door_between(
 
 def _add_chargers(layout: Array, rng: np.random.Generator, quirks: Quirks) -> bool:
     """One site by a wall in each quadrant of the middle. False if a quadrant has no place."""
-    padded = np.pad(layout, 2)
-    clear = sliding_window_view(padded[1:-1, 1:-1], (3, 3)).all(axis=(2, 3))
-    floor_nearby = sliding_window_view(padded, (5, 5)).sum(axis=(2, 3))
-    suitable = clear & (floor_nearby <= 20)
+    clear = _sums_around(layout != WALL, 1) == 9
+    suitable = clear & (_sums_around(layout, 2) <= 20)
     quadrants = list(product([slice(None)] * 2 if quirks.far_chargers else MIDDLE_HALVES, repeat=2))
     chosen = rng.permutation(4)[: rng.integers(2, 4)] if quirks.few_chargers else range(4)
     for quadrant in (quadrants[index] for index in chosen):
@@ -169,3 +166,10 @@ def _add_chargers(layout: Array, rng: np.random.Generator, quirks: Quirks) -> bo
         z, x = rng.choice(places)
         layout[quadrant][z, x], suitable[quadrant][square(x, z)] = SITE, False
     return True
+
+
+def _sums_around(cells: Array, reach: int) -> Array:
+    """Over the square about each cell."""
+    padded, shifts = np.pad(cells.astype(np.uint8), reach), range(2 * reach + 1)
+    strips = np.add.reduce([padded[shift : shift + BOARD] for shift in shifts])
+    return np.add.reduce([strips[:, shift : shift + BOARD] for shift in shifts])

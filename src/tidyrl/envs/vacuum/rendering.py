@@ -20,13 +20,13 @@ def draw_map(layout: Array) -> Array:
 def draw_game(game: np.record) -> Array:
     """The board, with bars for the battery (green) and the score (blue) below it."""
     sight = game.sight
-    picture = _CELL_COLOURS[np.pad(game.board, ((0, 7), (0, 0)))]
+    picture = _CELL_COLOURS.take(np.pad(game.board, ((0, 7), (0, 0))), axis=0)
     _mark(picture, sight.chargers[: sight.charger_count], _CHARGER)
     _mark(picture, sight.robots[: sight.robot_count], _ROBOT)
     _mark(picture, np.array([[sight.x, sight.z]]), _PLAYER)
     picture[BOARD + 1 : BOARD + 3, : BOARD * sight.battery // sight.battery_max] = _CHARGER
     picture[BOARD + 4 : BOARD + 6, : BOARD * sight.score // sight.max_step] = _PLAYER
-    return picture.repeat(_ZOOM, axis=0).repeat(_ZOOM, axis=1)
+    return picture.repeat(_ZOOM, axis=1).repeat(_ZOOM, axis=0)
 
 
 def _mark(picture: Array, centres: Array, colour: tuple[int, int, int]) -> None:

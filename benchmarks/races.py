@@ -1,0 +1,114 @@
+"""Speed beside Stable-Baselines3, sb3-contrib and Rejax, on the same networks and batches."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from statistics import median
+
+from clock import ROUNDS, TIDYRL, Timed, pace, spread, timed
+from common import ROOT, Bench
+
+ACTIVITIES = ("env", "acting", "update", "tracking", "checkpoints")
+
+
+@dataclass(frozen=True)
+class Workload:
+    envs: int
+    rollout: int
+    minibatch: int
+    epochs: int
+    task: str = "cartpole"
+    batch_env: bool = False
+    lstm: bool = False
+    device: str = "cpu"
+
+    @property
+    def iteration(self) -> int:
+        return self.envs * self.rollout
+
+    def arguments(self, steps: int) -> list[str]:
+        """Threads and workers are left to tidyrl."""
+        keys = {
+            "task": self.task,
+            "device": self.device,
+            "env.num_envs": self.envs,
+            "ppo.rollout_steps": self.rollout,
+            "ppo.minibatch_size": self.minibatch,
+            "ppo.epochs": self.epochs,
+            "train.total_steps": steps,
+            "train.validation_episodes": 1,
+            "train.validate_every": steps,
+            "train.checkpoint_every": 50_000,
+        }
+        if self.batch_env:
+            keys["env.id"] = "batch_cartpole:CartPole"
+        if self.lstm:
+            keys |= {"model.memory": "lstm", "model.hidden": [64], "ppo.sequence_length": 32}
+        return [f"{key}={value}" for key, value in keys.items()]
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    work: Workload
+    peer: str
+    target: float | None
+    # The iterations of our long run and of the peer's. Each lasts some tens of seconds.
+    ours: int
+    theirs: int
+    threads: int = 2  # Stable-Baselines3's quicker setting of 1 and 2
+
+
+SMALL, WIDE = Workload(8, 32, 256, 20), Workload(256, 64, 2048, 2)
+LSTM, PONG = Workload(8, 32, 256, 10, lstm=True), Workload(8, 128, 256, 4, "atari")
+RACES = {
+    "small": Race("CartPole 8x32", SMALL, "sb3", 9, 3600, 300, threads=1),
+    "wide": Race("CartPole 256x64", WIDE, "sb3", 2.5, 160, 60),
+    "small_batch": Race(
+        "8x32, a batch env", replace(SMALL, batch_env=True), "rejax_ppo", 1.5, 5000, 3600
+    ),
+    "wide_batch": Race(
+        "256x64, a batch env", replace(WIDE, batch_env=True), "rejax_ppo", 1.8, 800, 500
+    ),
+    "lstm": Race("CartPole with an LSTM", LSTM, "sb3", 15, 1600, 60, threads=1),
+    "pong": Race("Pong", PONG, "sb3", 1.6, 13, 9),
+    "cuda": Race("Pong on a GPU", replace(PONG, device="cuda"), "sb3", None, 40, 30),
+    "cuda_wide": Race("256x64 on a GPU", replace(WIDE, device="cuda"), "sb3", None, 100, 60),
+}
+
+
+def run_ours(bench: Bench, work: Workload, steps: int, *settings: str) -> Timed:
+    return timed([*TIDYRL, "train", *work.arguments(steps), *settings, "out=run"], bench.folder)
+
+
+def run_peer(bench: Bench, race: Race, steps: int) -> Timed:
+    venv, wanted = ROOT / "outputs/peers" / race.peer, ROOT / f"benchmarks/peers/{race.peer}.txt"
+    installed = venv / wanted.name
+    if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
+        shutil.copy(wanted, venv)
+    work = json.dumps(asdict(race.work) | {"steps": steps, "threads": race.threads})
+    return timed([venv / "bin/python", wanted.with_suffix(".py"), work], bench.folder)
+
+
+def hold(bench: Bench, race: Race) -> str:
+    """Prints where our time went, and returns a row of the table."""
+    ours, theirs = partial(run_ours, bench, race.work), partial(run_peer, bench, race)
+    few, pairs = race.work.iteration, []
+    ours(few), theirs(few)  # These compile, and bring the files into memory.
+    for _ in range(ROUNDS):
+        pairs.append((pace(ours, few, few * race.ours), pace(theirs, few, few * race.theirs)))
+    summary = bench.read("run/summary.json")
+    micros = {
+        name: round(summary["seconds"][name] / summary["steps"] * 1e6, 2) for name in ACTIVITIES
+    }
+    print(f"{race.title}, our microseconds a step: {micros}")
+    ratio = spread(mine.steps_per_s / peers.steps_per_s for mine, peers in pairs)
+    sides = list(zip(*pairs, strict=True))
+    speeds = ", ".join(f"{median(each.steps_per_s for each in side):,.0f}" for side in sides)
+    peaks = ", ".join(f"{max(each.megabytes for each in side):,.0f}" for side in sides)
+    return f"| {race.title} | {race.peer} | {race.target} | {ratio} | {speeds} | {peaks} |"
