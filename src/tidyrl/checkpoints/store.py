@@ -24,6 +24,7 @@ from tidyrl.support.console import warn
 from tidyrl.support.files import (
     atomic_folder,
     files_in,
+    hash_file,
     hash_folder,
     remove_folder,
     write_files,
@@ -50,6 +51,7 @@ class CheckpointStore:
         """`about` and `source` go into every checkpoint, so that each can stand alone."""
         self.folder, self.chain, self.log = run / CHECKPOINTS, run / CHAIN, HistoryLog(run / LOG)
         self.keep_last, self.keep_mb, self.about, self.source = keep_last, keep_mb, about, source
+        self._sizes: dict[str, int] = {}  # in bytes, by the folder's name
 
     def continue_from(self, checkpoint: Checkpoint) -> History:
         history = checkpoint.history()
@@ -76,7 +78,8 @@ class CheckpointStore:
             write_json(folder / HISTORY, own | {"log": self.log.append(history, traces)})
             write_files(folder / "source", self.source)
             manifest = {"format": FORMAT, "needs": [], "step": entry["step"], **self.about}
-            write_json(folder / MANIFEST, sealed(manifest | {"files": hash_folder(folder)}))
+            files = {n: files.get(n) or hash_file(folder / n) for n in files_in(folder)}
+            write_json(folder / MANIFEST, sealed(manifest | {"files": files}))
         self._prune(history.checkpoints)
 
     def _prune(self, entries: list[Entry]) -> None:
@@ -91,7 +94,7 @@ class CheckpointStore:
         kept = {
             folder_of(self.folder, each["step"]) for each in (best, *entries[-self.keep_last :])
         }
-        largest = max(sum((f / name).stat().st_size for name in files_in(f)) for f in numbers)
+        largest = max(map(self._size_of, numbers))
         room, stride = min(self.keep_mb * 1e6 // largest, MOST_STATES), 1
         while len(entries) // stride > room:
             stride *= 2
@@ -100,8 +103,14 @@ class CheckpointStore:
             is_outdated = folder.parent == self.chain and self.folder / folder.name in numbers
             if folder not in numbers or numbers[folder] % stride or is_outdated:
                 remove_folder(folder)
+                self._sizes.pop(folder.name, None)
             elif folder.parent == self.folder:
                 folder.rename(self.chain / folder.name)
+
+    def _size_of(self, folder: Path) -> int:
+        if folder.name not in self._sizes:
+            self._sizes[folder.name] = sum((folder / n).stat().st_size for n in files_in(folder))
+        return self._sizes[folder.name]
 
 
 def folder_of(folder: Path, step: int) -> Path:
