@@ -26,6 +26,8 @@ RUNS = {
     "pendulum": f"task=pendulum {PPO} train.total_steps=3072 ppo.lr_schedule=cosine",
     "vacuum": f"task=vacuum {PPO} train.total_steps=3072 env.max_step=150 env.battery_max=100 "
     "env.train_map_count=3 env.held_out_map_count=2",
+    "lstm": f"task=cartpole {PPO} train.total_steps=1536 model.memory=lstm",
+    "gru": f"task=pendulum {PPO} train.total_steps=1536 model.memory=gru model.critic=shared",
     **{name: f"task=cartpole algo={name} {SEARCH}" for name in ("pgpe", "rwr", "reps", "eppo")},
 }
 # The last weights' hash, and one of all the checkpoints' states, validations and curves.
@@ -33,6 +35,8 @@ ANSWERS = {
     "cartpole": ("581c8edb8c1caa66", "b285573d3e7b7b9e"),
     "pendulum": ("ad879965f5ef88d7", "49f6e6f1cd0a863f"),
     "vacuum": ("fe3d6ed90c6db625", "19bfbbcc8a21c085"),
+    "lstm": ("", ""),
+    "gru": ("", ""),
     "pgpe": ("8fc2db83e7a8c80f", "6ae6489018126b15"),
     "rwr": ("7e341f5224bfe6df", "decd79c6c18d52df"),
     "reps": ("86b5fa7b451af6b5", "4543bb9fedff96a5"),
