@@ -39,8 +39,6 @@ class Setup:
     score: str = "return"
     # Whether the model has the weights of train.init_from.
     warm_start: bool = False
-    # How many threads the kernels may use.
-    threads: int = 1
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A random stream of its own for each purpose, from the run's seed."""

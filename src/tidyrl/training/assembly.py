@@ -62,8 +62,10 @@ def assemble(
         stack.enter_context(torch_settings(config.device, threads))
         habits = habits_in(read_json(run.path / SPEC))
         task = open_task(envs[0], run.path / "env", factory, habits=habits)
-        # torch's further threads keep their cores busy while they wait.
-        chosen = task.sharing(settings.total_steps, cores_at_hand() - threads + 1)
+        # torch's further threads keep their cores busy while they wait. A callback or a factory
+        # may share variables with the env, which it could not do with a worker's.
+        cores = 1 if settings.callbacks or factory else cores_at_hand() - threads + 1
+        chosen = task.sharing(settings.total_steps, cores)
         envs = [replace(each, **chosen) for each in envs]
         task = replace(task, config=envs[0]) if chosen else task
         make = partial(task.make, "train", config.env.num_envs, config.seed, envs[1:])
@@ -77,15 +79,7 @@ def assemble(
             starts = [phase.step for phase in settings.phases]
             collector = Collector(env, starts, replays=habits.may_replay)
             warm = bool(settings.init_from)
-            setup = Setup(
-                model,
-                collector,
-                config.seed,
-                settings.total_steps,
-                task.score,
-                warm,
-                settings.threads or cores_at_hand(),
-            )
+            setup = Setup(model, collector, config.seed, settings.total_steps, task.score, warm)
             learner = algorithm(config.algorithm, setup)
             own = {name: make() for name, make in load_callbacks(settings.callbacks).items()}
         callbacks = {"early stopping": _early_stopping(settings), **own, "progress bar": progress}
