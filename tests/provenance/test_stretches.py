@@ -136,4 +136,4 @@ def test_only_a_portable_run_resumes_on_another_cpu_with_more_threads(
         assert summary["weights_sha256"] == whole["weights_sha256"]
         assert len(read_json("run/record.json")["machines"]) == 2
     else:
-        assert "train.threads (1 -> 2)" in project.printed
+        assert "train.threads (None -> 2)" in project.printed

@@ -17,7 +17,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 def learner(device, name="Guess", **ppo):
     env = toy_env(name)
     model = ActorCritic(env.spec, ModelConfig(memory="gru", memory_size=4)).to(device)
-    return learner_of(PPO, PPOConfig(rollout_steps=16, minibatch_size=16, **ppo), model, env)
+    config = PPOConfig(rollout_steps=16, minibatch_size=16, fast_path=False, **ppo)
+    return learner_of(PPO, config, model, env)
 
 
 class Crossings(TorchDispatchMode):
