@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from clock import ROUNDS, TIDYRL, Timed, spread, timed
-from common import ROOT, Bench, extract
+from common import ROOT, SEEDS, Bench, extract
 
 RELEASE = "f8f5b2a"
 TARGET = 1.8
@@ -30,7 +30,7 @@ def _project(bench: Bench, side: dict[str, str]) -> Path:
 
 
 def pipeline(bench: Bench) -> str:
-    """`dvc repro` in a new project, from start to exit. Returns a row of the table."""
+    """`dvc repro` in a new project, from start to exit, once for each seed. Returns a row of the table."""
     dvc, sides = (sys.executable, "-m", "dvc"), _sides(bench)
     short = ("train.total_steps=1", "train.validation_episodes=1", "out=compile")
     for side in sides:
@@ -38,13 +38,13 @@ def pipeline(bench: Bench) -> str:
         timed([*TIDYRL, "train", *short], folder, side)
         timed([*TIDYRL, "evaluate", "checkpoint=compile", "eval.episodes=2"], folder, side)
     runs: list[list[Timed]] = [[], []]
-    for _ in range(ROUNDS):
+    for seed in SEEDS:
         for side, name, times in zip(sides, ("today", RELEASE), runs, strict=True):
-            times.append(timed([*dvc, "repro"], folder := _project(bench, side), side))
+            params = (folder := _project(bench, side)) / "params.yaml"
+            params.write_text(params.read_text().replace("\nseed: 0", f"\nseed: {seed}"))
+            times.append(timed([*dvc, "repro"], folder, side))
             score = json.loads((folder / "artifacts/eval/metrics.json").read_text())["score_mean"]
-            print(
-                f"Pipeline, {name}: {times[-1].seconds:.0f} s, test score {score:.1f}", flush=True
-            )
+            print(f"{name}, seed {seed}: {times[-1].seconds:.0f} s, test {score:.1f}", flush=True)
     ratio = spread(old.seconds / new.seconds for new, old in zip(*runs, strict=True))
     seconds = ", ".join(f"{median(each.seconds for each in side):.0f} s" for side in runs)
     peaks = ", ".join(f"{max(each.megabytes for each in side):,.0f}" for side in runs)
