@@ -30,7 +30,7 @@ def _project(bench: Bench, side: dict[str, str]) -> Path:
 
 
 def pipeline(bench: Bench) -> str:
-    """`dvc repro` in a new project, from start to exit, once for each seed. Returns a row of the table."""
+    """`dvc repro` in a new project, once for each seed. Returns a row of the table."""
     dvc, sides = (sys.executable, "-m", "dvc"), _sides(bench)
     short = ("train.total_steps=1", "train.validation_episodes=1", "out=compile")
     for side in sides:

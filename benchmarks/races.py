@@ -56,7 +56,7 @@ class Race:
     work: Workload
     peer: str
     target: float | None
-    # The iterations of our long run and of the peer's. Each lasts about twenty seconds.
+    # The iterations of our long run and of the peer's. Each lasts 20 to 50 seconds.
     ours: int
     theirs: int
     threads: int = 2  # Stable-Baselines3's quicker setting of 1 and 2
@@ -66,7 +66,7 @@ SMALL, WIDE = Workload(8, 32, 256, 20), Workload(256, 64, 2048, 2)
 LSTM, PONG = Workload(8, 32, 256, 10, lstm=True), Workload(8, 128, 256, 4, "atari")
 RACES = {
     "small": Race("CartPole 8x32", SMALL, "sb3", 9, 2800, 240, threads=1),
-    "wide": Race("CartPole 256x64", WIDE, "sb3", 2.5, 120, 40),
+    "wide": Race("CartPole 256x64", WIDE, "sb3", 2.5, 150, 50),
     "small_batch": Race(
         "8x32, a batch env", replace(SMALL, batch_env=True), "rejax_ppo", 1.5, 4000, 2800
     ),
@@ -74,7 +74,7 @@ RACES = {
         "256x64, a batch env", replace(WIDE, batch_env=True), "rejax_ppo", 1.8, 600, 400
     ),
     "lstm": Race("CartPole with an LSTM", LSTM, "sb3", 15, 1200, 50, threads=1),
-    "pong": Race("Pong", PONG, "sb3", 1.6, 9, 7),
+    "pong": Race("Pong", PONG, "sb3", 1.6, 17, 13),
     "cuda": Race("Pong on a GPU", replace(PONG, device="cuda"), "sb3", None, 40, 30),
     "cuda_wide": Race("256x64 on a GPU", replace(WIDE, device="cuda"), "sb3", None, 100, 60),
 }

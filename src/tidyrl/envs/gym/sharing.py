@@ -2,15 +2,24 @@
 
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 
+import numpy as np
+
+from tidyrl.core.protocols import Env
+from tidyrl.core.seeding import stream
 from tidyrl.envs.gym.task import GymTask
-from tidyrl.envs.probe import leaving_bad_values, play_at_random, trace
+from tidyrl.envs.probe import leaving_bad_values, trace
+from tidyrl.envs.random_policy import RandomPolicy
+from tidyrl.envs.runner import PolicyAgent, Runner
 from tidyrl.support.console import say
 
-# In seconds: what the adapter adds to a step of one row, a message to a worker and its answer, and
-# what workers must save over a run to make up for starting them.
-ADAPTER, MESSAGE, START = 15e-6, 250e-6, 3.0
-_TRIAL_SECONDS, _TRIAL_STEPS = 0.2, 200
+# In seconds: a message to a worker and its answer, and what workers must save over a run to make
+# up for starting them.
+MESSAGE, START = 250e-6, 3.0
+# A step as quick as this is timed again in more rows, which share the adapter's own time.
+_QUICK, _MORE_ROWS = 200e-6, 32
+_TRIAL_SECONDS, _TRIAL_STEPS = 0.2, 50
 
 
 def workers_for(step: float, rows: int, total_steps: int, cores: int) -> int:
@@ -29,19 +38,37 @@ def choose_workers(task: GymTask, total_steps: int, cores: int) -> int:
     has_own_way = habits.shares_state or habits.starts_processes or task.is_batched
     if min(cores, rows) < 2 or has_own_way or habits.not_replayable:
         return 0
-    workers = 0
-    with closing(task.bare("train", 1)) as env, leaving_bad_values():
-        played = play_at_random(env, _TRIAL_SECONDS, _TRIAL_STEPS, _TRIAL_STEPS)
-        step = played.seconds / max(len(played.rewards), 1) - ADAPTER
-        workers = workers_for(step, rows, total_steps, cores)
-        seen = trace(env) if workers else None
+    with closing(task.bare("train", 1)) as env:
+        if not workers_for(step := _time_step(env), rows, total_steps, cores):
+            return 0
+        seen = trace(env)
+    if step < _QUICK:
+        with closing(task.bare("train", min(rows, _MORE_ROWS))) as env:
+            step = _time_step(env)
+    workers = workers_for(step, rows, total_steps, cores)
     if workers and (trouble := _trouble_in_worker(task, seen)):
         say(f"The envs stay in this process. In a worker, {trouble}.")
         return 0
     return workers
 
 
-def _trouble_in_worker(task: GymTask, seen: list[int] | None) -> str | None:
+def _time_step(env: Env) -> float:
+    """The seconds of one row's, with its share of the resets."""
+    runner, rows = Runner(env), np.arange(env.num_envs)
+    agent = PolicyAgent(RandomPolicy(env.spec.action), len(rows), stream(0, "probe"))
+    with leaving_bad_values():
+        runner.start(rows >= 0, rows)
+        runner.clock.start()
+        for transition in islice(runner.play(agent), _TRIAL_STEPS):
+            if transition.results:
+                runner.start(transition.step.done, rows)
+                runner.clock.lap("env")
+            if runner.clock.seconds["env"] > _TRIAL_SECONDS:
+                break
+    return runner.clock.seconds.get("env", 0) / max(runner.steps, 1)
+
+
+def _trouble_in_worker(task: GymTask, seen: list[int]) -> str | None:
     """A worker imports the env afresh, and so misses what a script has registered or changed."""
     apart = replace(task, config=replace(task.config, workers=1, trainer_share=False))
     try:
