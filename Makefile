@@ -46,12 +46,12 @@ test-portable: .venv/has-core
 
 # Installs Debian's Slurm, munge and PostgreSQL if they are missing. Needs root, or sudo.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-CLUSTER := slurmctld slurmd slurm-client munge postgresql iproute2
+CLUSTER := slurmctld slurmd slurm-client munge postgresql iproute2 procps
 test-cluster: .venv/has-dev
 	dpkg -s $(CLUSTER) >/dev/null 2>&1 || ($(SUDO) apt-get update -qq && \
 		$(SUDO) apt-get install -y -qq --no-install-recommends $(CLUSTER))
 	$(SUDO) unshare --net --uts --pid --fork --mount-proc --kill-child \
-		env PATH="$(PATH):/usr/sbin" sh -c '.venv/bin/pytest tests/cluster/test_cluster.py; exit $$?'
+		env PATH="$(PATH):/usr/sbin" sh -c '.venv/bin/pytest tests/cluster/test_*.py; exit $$?'
 
 # One of them alone: make bench ONLY=presets
 bench: .venv/has-bench

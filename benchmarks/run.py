@@ -6,6 +6,7 @@ from pathlib import Path
 
 NAMES = (
     "speed",
+    "ranks",
     "vacuum",
     "features",
     "kills",

@@ -194,3 +194,20 @@ class ScoredByNothing(Guessing):
 class NoSplit(Task):
     def make_env(self):
         pass
+
+
+class NormedEncoder(nn.Module):
+    """Its forward pass draws random numbers, and changes its buffers."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(shapes["obs"][0], 12), nn.BatchNorm1d(12), nn.Dropout(0.2)
+        )
+
+    def forward(self, inputs):
+        return self.layers(inputs["obs"])
+
+
+def by_rank(progress):
+    return 1 / (1 + int(os.environ["RANK"]))

@@ -3,13 +3,17 @@ and process namespaces of its own: they have only loopback, and nothing in them 
 """
 
 import os
+import re
 import shutil
 import tempfile
 import time
 from pathlib import Path
 
 import pytest
-from helpers import QUICK_EVAL, serving, shell, toy, wait_for
+import yaml
+from helpers import QUICK_EVAL, ROOT, TINY, read_json, serving, set_params, shell, toy, wait_for
+
+from tidyrl.config.yaml_files import read_yaml, write_yaml
 
 SLURM_CONF = """
 ClusterName=tidyrl
@@ -39,7 +43,7 @@ PartitionName=main Nodes=localhost Default=YES State=UP
 def home():
     assert os.getpid() < 10, "use make test-cluster"
     # Slurm's name lookups want one address beside 127.0.0.1.
-    shell("hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo")
+    shell("hostname localhost && ip link set lo up && ip address replace 127.0.0.2/8 dev lo")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         Path(folder).chmod(0o755)
         yield Path(folder)
@@ -109,3 +113,19 @@ def test_a_sweep_survives_a_requeue_and_is_used_from_another_machine(
     shell(f"tidyrl evaluate checkpoint={run_id} trust=true {' '.join(QUICK_EVAL)}")
     shell(f"tidyrl export checkpoint={run_id} trust=true")
     assert "identical" in shell(f"tidyrl reproduce {run_id} --trust")
+
+
+def test_the_sbatch_script_trains_a_dvc_stage(project, slurm):
+    """The page's own script and stage, on the one node that there is."""
+    page = (ROOT / "docs/ranks.md").read_text()
+    script, stage = re.findall(r"```(?:bash|yaml)\n(.*?)```", page, re.S)
+    shell("git init -q && tidyrl init . --task cartpole")
+    set_params(*TINY, *QUICK_EVAL)
+    Path("train.sbatch").write_text(script.replace("nodes=4", "nodes=1").replace("k=16", "k=2"))
+    pipeline = read_yaml(Path("dvc.yaml"))
+    pipeline["stages"]["train"] |= yaml.safe_load(stage)["train"]
+    write_yaml(Path("dvc.yaml"), pipeline)
+    shell("dvc repro")
+    assert "among 2 ranks" in next(Path().glob("slurm-*.out")).read_text()
+    shared = read_json("artifacts/train/summary.json")["weights_sha256"]
+    assert project.train()["weights_sha256"] == shared

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.compiled_policy import draw_weights
 from tidyrl.algorithms.config import can_compile
 from tidyrl.core.errors import UserError
+from tidyrl.core.group import Group
 from tidyrl.core.protocols import Policy, State
 from tidyrl.core.record import Record, metrics_of
 from tidyrl.core.seeding import stream
@@ -39,6 +40,8 @@ class Setup:
     score: str = "return"
     # Whether the model has the weights of train.init_from.
     warm_start: bool = False
+    # The ranks that share the run.
+    group: Group = field(default_factory=Group)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A random stream of its own for each purpose, from the run's seed."""
@@ -57,6 +60,8 @@ class Algorithm(Stateful, ABC):
     section: ClassVar[str] = ""
     # Whether it compares the scores of whole episodes, so that none may be cut short.
     whole_episodes: ClassVar[bool] = False
+    # Whether a copy of it on every rank, given the same steps, would do the very same.
+    shareable: ClassVar[bool] = False
     hooks: ClassVar[tuple[str, ...]] = (
         *("__init__", "learn", "build_model", "state_dict", "load_state_dict"),
     )

@@ -138,6 +138,11 @@ class RunFolder:
         """The folders in chain/ and checkpoints/."""
         return [*folders_in(self.chain), *folders_in(self.checkpoints)]
 
+    def source(self, record: Provenance) -> dict[str, bytes]:
+        return {
+            path: (self.path / "source" / path).read_bytes() for path in record.inputs["source"]
+        }
+
     def write_record(self, record: Provenance) -> None:
         write_json(self.path / RECORD, asdict(record))
 

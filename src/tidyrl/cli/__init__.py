@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidyrl import builtin
+from tidyrl.cli.ranks import is_launched, train_as_rank
 from tidyrl.core.errors import TidyError, UserError
+from tidyrl.core.group import Group
 from tidyrl.support.disk_errors import explained_disk_errors
 from tidyrl.support.plugins import load_named
 from tidyrl.support.startup import (
@@ -161,6 +163,10 @@ def _dispatch(argv: Sequence[str]) -> int:
             from tidyrl.cli.pipeline import build_env
 
             build_env(args.overrides)
+        case "train" if is_launched():
+            if args.multirun:
+                raise UserError("torchrun shares one run among its ranks. Leave out --multirun.")
+            train_as_rank(args.overrides, args.resolved)
         case "train" if args.multirun:
             from tidyrl.cli.sweep import sweep
 
@@ -168,7 +174,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         case "train":
             from tidyrl.cli.train import train
 
-            train(args.overrides, args.resolved)
+            train(args.overrides, args.resolved, Group())
         case "evaluate":
             from tidyrl.cli.pipeline import evaluate
 

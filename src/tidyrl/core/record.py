@@ -1,6 +1,8 @@
 """Named values on their way to a Tracker."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,9 @@ class Record(Mapping[str, float]):
 
     def __init__(self, samples: Mapping[str, float | Array] | None = None) -> None:
         self.totals: dict[str, tuple[float, int]] = {}
-        for name, values in (samples or {}).items():
-            array = np.asarray(values)
+        # Only until it is merged.
+        self.samples = {name: np.asarray(values) for name, values in (samples or {}).items()}
+        for name, array in self.samples.items():
             if array.size:
                 self.totals[name] = (float(sums.total(array)), array.size)
 
@@ -25,6 +28,15 @@ class Record(Mapping[str, float]):
         record = cls()
         record.totals = dict(totals)
         return record
+
+    @classmethod
+    def of_shares(cls, records: Sequence["Record"]) -> "Record":
+        """From shares of the rows: summed as one env of them all would have, where it can be."""
+        if any(each.totals and not each.samples for each in records):
+            return reduce(or_, records)
+        names = dict.fromkeys(name for each in records for name in each.samples)
+        columns = {n: [r.samples[n].ravel() for r in records if n in r.samples] for n in names}
+        return cls({name: np.concatenate(parts) for name, parts in columns.items()})
 
     def __or__(self, other: "Record") -> "Record":
         merged = Record.of_totals(self.totals)

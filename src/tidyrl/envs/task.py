@@ -14,6 +14,7 @@ import numpy as np
 
 from tidyrl import builtin
 from tidyrl.core.errors import UserError
+from tidyrl.core.group import Group
 from tidyrl.core.protocols import Env, Policy
 from tidyrl.core.seeding import Split
 from tidyrl.core.step import Array
@@ -23,6 +24,7 @@ from tidyrl.envs.filters.chain import FilteredEnv
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.phases import PhasedEnv
 from tidyrl.envs.runner import PolicyAgent, Runner
+from tidyrl.envs.shares import RanksEnv
 from tidyrl.support.plugins import check_call, load_class, load_named
 
 # A Policy behind the filters, or a function from the env's own observation to its own action.
@@ -101,12 +103,22 @@ class Task(ABC):
         return self.bare(split, 1)
 
     def make(
-        self, split: Split, num_envs: int, seed: int = 0, phases: Sequence[EnvConfig] = ()
+        self,
+        split: Split,
+        num_envs: int,
+        seed: int = 0,
+        phases: Sequence[EnvConfig] = (),
+        group: Group | None = None,
     ) -> Env:
         """The env as a policy meets it. `phases` are the settings that follow its own."""
         tasks = [self, *(replace(self, config=each) for each in phases)]
-        makers = [partial(each.bare, split, num_envs, seed) for each in tasks]
+        makers = [partial(each._shared, split, num_envs, seed, group) for each in tasks]
         return self._filtered(PhasedEnv(makers) if phases else makers[0](), split, seed)
+
+    def _shared(self, split: Split, num_envs: int, seed: int, group: Group | None) -> Env:
+        if group is None or group.size == 1:
+            return self.bare(split, num_envs, seed)
+        return RanksEnv(lambda rows: self.bare(split, rows, seed), num_envs, group, split)
 
     def unfiltered(self) -> "Task":
         return replace(self, config=replace(self.config, filters=()))

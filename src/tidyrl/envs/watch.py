@@ -28,6 +28,12 @@ class Cursor:
     at: ClassVar[Any] = [IDLE]
 
 
+class Indices:
+    """Those that this process may give its envs. Ranks take turns, so that no two have one."""
+
+    first, stride = 0, 1
+
+
 _indices_in_use: set[int] = set()
 _interrupts: list[Exception] = []
 
@@ -50,7 +56,8 @@ class Watched:
     ) -> None:
         self.children = NewChildren() if ends_children else None
         self.num_envs, self.timeout, self.calls, self.busy = num_envs, timeout, 0, False
-        self.indices = list(islice((n for n in count() if n not in _indices_in_use), num_envs))
+        free = (n for n in count(Indices.first, Indices.stride) if n not in _indices_in_use)
+        self.indices = list(islice(free, num_envs))
         _indices_in_use.update(self.indices)
         self.closed, self.place, self.waited = threading.Event(), (0, IDLE), 0.0
         on_main = threading.current_thread() is threading.main_thread()

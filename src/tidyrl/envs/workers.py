@@ -1,10 +1,8 @@
 """An Env whose rows are shared out among processes. It gives the results that one would."""
 
-import io
 import mmap
 import multiprocessing
 import os
-import pickle
 import signal
 import tempfile
 import threading
@@ -23,10 +21,10 @@ from threadpoolctl import threadpool_limits
 
 from tidyrl.core.errors import TidyError
 from tidyrl.core.protocols import Env
-from tidyrl.core.record import Record
-from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.checks import EnvStoppedError
+from tidyrl.envs.shares import SharedEnv
 from tidyrl.envs.watch import IDLE, LAST_CHANCE_SECONDS, Cursor, hang_error
+from tidyrl.support.messages import pickled
 from tidyrl.support.startup import STOP_SIGNALS
 
 # From the indices of some rows to their env.
@@ -37,51 +35,24 @@ _TICK_SECONDS = 0.25
 _CLOSING_SECONDS = 10
 
 
-class WorkerEnv:
+class WorkerEnv(SharedEnv):
     def __init__(
         self, make: Make, workers: int, trainer_share: bool, timeout: float, indices: Sequence[int]
     ) -> None:
         """With `trainer_share`, this process steps the last share, while it would be waiting."""
-        self.num_envs = len(indices)
-        count = min(workers + trainer_share, self.num_envs)
-        ends = np.linspace(0, self.num_envs, count + 1).astype(int).tolist()
-        self.shares = [slice(*pair) for pair in pairwise(ends)]
+        count = min(workers + trainer_share, len(indices))
+        ends = np.linspace(0, len(indices), count + 1).astype(int).tolist()
+        super().__init__(shares := [slice(*pair) for pair in pairwise(ends)])
         self.workers: list[_Worker] = []
-        self.views: dict[int, tuple[Observation, Array]] = {}  # what each share last showed
-        self.own = make(indices[self.shares[-1]]) if trainer_share else None
+        self.own = make(indices[shares[-1]]) if trainer_share else None
         try:
-            for share in self.shares[: count - trainer_share]:
+            for share in shares[: count - trainer_share]:
                 self.workers.append(_Worker(make, indices, share, trainer_share, timeout))
             specs = [worker.answer() for worker in self.workers]
         except BaseException:
             self.close()
             raise
         self.spec = self.own.spec if self.own else specs[0]
-
-    def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
-        """A share with nothing to start is spared the message."""
-        asked = {
-            number: (rows[share], episodes[share])
-            for number, share in enumerate(self.shares)
-            if rows[share].any() or number not in self.views
-        }
-        self.views |= self._call("reset", asked)
-        observations, masks = zip(*self.views.values(), strict=True)
-        return _joined(observations), _joined(masks)
-
-    def step(self, action: Action) -> tuple[Step, Record]:
-        discrete, continuous = action
-        arguments = [(Action(discrete[share], continuous[share]),) for share in self.shares]
-        steps, records = zip(*self._call("step", dict(enumerate(arguments))).values(), strict=True)
-        self.views = {number: (s.observation, s.action_mask) for number, s in enumerate(steps)}
-        record = Record()
-        for each in records:
-            record |= each
-        _, *fields = zip(*steps, strict=True)
-        return Step(action, *map(_joined, fields)), record
-
-    def render(self, row: int) -> None:
-        return None
 
     def close(self) -> None:
         for worker in self.workers:
@@ -91,12 +62,11 @@ class WorkerEnv:
         if self.own:
             self.own.close()
 
-    def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
-        """By the number of the share."""
+    def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         asked = {number: each for number, each in enumerate(self.workers) if number in arguments}
         for number, worker in asked.items():
             with suppress(OSError):  # `answer` reports the death.
-                _send(worker.pipe, (method, arguments[number]))
+                worker.pipe.send_bytes(pickled((method, arguments[number])))
         own = {n: getattr(self.own, method)(*arguments[n]) for n in arguments if n not in asked}
         return {number: worker.answer() for number, worker in asked.items()} | own
 
@@ -164,19 +134,6 @@ class _Worker:
             os.unlink(self.cursor_file)
 
 
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """numpy's own way to pickle a small array takes several times as long."""
-        if type(value) is np.ndarray and value.dtype.kind in "biuf":
-            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
-        return NotImplemented
-
-
-def _send(pipe: Connection, message: Any) -> None:
-    _Pickler(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
-    pipe.send_bytes(data.getbuffer())
-
-
 def _kill_group(leader: int) -> None:
     if os.name == "posix":
         with suppress(ProcessLookupError, PermissionError):
@@ -186,12 +143,6 @@ def _kill_group(leader: int) -> None:
 def _shared_number(file: str) -> Any:
     with open(file, "r+b") as opened:
         return memoryview(mmap.mmap(opened.fileno(), 0)).cast("q")
-
-
-def _joined(pieces: tuple[Any, ...]) -> Any:
-    if isinstance(pieces[0], dict):
-        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-    return np.concatenate(pieces)
 
 
 def _serve(
@@ -206,7 +157,7 @@ def _serve(
             pipe.send(env.spec)
             try:
                 while request := _next_request(pipe, eager):
-                    _send(pipe, getattr(env, request[0])(*request[1]))
+                    pipe.send_bytes(pickled(getattr(env, request[0])(*request[1])))
             except Exception as error:  # Closing the env would move the cursor, and may hang.
                 _report(pipe, error)
                 _next_request(pipe, eager=False)

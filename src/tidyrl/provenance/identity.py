@@ -12,7 +12,10 @@ from tidyrl.support.nested import differences, flatten
 from tidyrl.support.state import STATE_FILES
 
 # Settings that change no result, and so may change between a stop and its resume.
-FREE = ("env.workers", "env.trainer_share", "env.timeout", "train.keep_last", "train.keep_mb")
+FREE = (
+    *("env.workers", "env.trainer_share", "env.timeout"),
+    *("train.keep_last", "train.keep_mb", "train.rank_timeout"),
+)
 # So does this one, in a portable run.
 THREADS = "train.threads"
 
@@ -64,6 +67,10 @@ def promise_of(record: Provenance) -> str:
         return f"no: {record.unprovable}"
     if record.portable:
         return "yes, on any CPU where the env gives the same output"
+    if ranks := record.fingerprint.get("ranks"):
+        return (
+            f"yes, on this kind of hardware, with these libraries, train.threads and {ranks} ranks"
+        )
     return "yes, on this kind of hardware, with these libraries and train.threads"
 
 

@@ -47,10 +47,9 @@ class Outcome(NamedTuple):
 
 class Rechecker:
     def __init__(self, audit: Audit, trust: bool) -> None:
-        self.audit, record, source = audit, audit.record, audit.run.path / "source"
-        files = {path: (source / path).read_bytes() for path in record.inputs["source"]}
+        self.audit, record = audit, audit.record
         # Unchanged code is run where it is, which spares compiling it again.
-        self.code = source_to_run(files, record.places, trust, "--trust")
+        self.code = source_to_run(audit.run.source(record), record.places, trust, "--trust")
         if not trust:
             checkpoint = next(iter(audit.checkpoints.values()))  # Its config is the record's.
             check_received(checkpoint, references(record.settings), option="--trust")

@@ -146,6 +146,7 @@ def write_snapshot(
     snapshot: RunFolder,
     parent: Checkpoint | None,
     factory: Callable[..., Any] | None,
+    ranks: int = 1,
 ) -> None:
     record, code = describe_run(config, snapshot.path, parent, factory)
     if config.env_dir:
@@ -156,6 +157,8 @@ def write_snapshot(
         config.device, config.train.torch_threads, record.portable
     )
     record.fingerprint["arithmetic"] = "numba" if _is_compiled(config, spec) else "torch"
+    if ranks > 1 and not record.portable:
+        record.fingerprint["ranks"] = ranks
     record.git, record.token = machine.git_state(), uuid.uuid4().hex
     if parent:
         parent.copy_to(snapshot.path / "parent")

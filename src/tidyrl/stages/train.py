@@ -28,16 +28,16 @@ from tidyrl.config.run import phase_envs
 from tidyrl.config.schema import Config
 from tidyrl.config.yaml_files import out_of_date
 from tidyrl.core.errors import UserError
+from tidyrl.core.group import Group
 from tidyrl.models.determinism import torch_settings
 from tidyrl.provenance import machine
-from tidyrl.provenance.data import changed_data
 from tidyrl.provenance.identity import identity_of, promise_of
 from tidyrl.provenance.origin import note_trained_here
-from tidyrl.provenance.own_code import unrecorded
 from tidyrl.provenance.trust import recorded_source
 from tidyrl.provenance.unfinished import claim, unfinished_runs
 from tidyrl.stages.export import attach_model
 from tidyrl.stages.mend import mend_best
+from tidyrl.stages.ranks import check_alike, check_shareable, late_doubt, send_parent
 from tidyrl.stages.snapshot import write_snapshot
 from tidyrl.support.console import say, warn
 from tidyrl.support.disk_errors import explained_disk_errors
@@ -51,6 +51,7 @@ from tidyrl.tracking.run_tags import brief, name_of, record_tags
 from tidyrl.tracking.sweeps import finished_job
 from tidyrl.tracking.tracker import MlflowTracker
 from tidyrl.training.assembly import assemble
+from tidyrl.training.lockstep import END
 from tidyrl.training.loop import Training
 from tidyrl.training.progress import ProgressBar
 
@@ -75,20 +76,26 @@ class Job:
     # Whether to log the policy as an MLflow model, which the export stage otherwise does.
     log_model: bool = True
     progress_bar: bool = True
+    # The ranks that share the run, of which this process is the first.
+    group: Group = field(default_factory=Group)
 
 
 def train(config: Config, job: Job) -> dict[str, Any]:
     """Returns the summary, with the folder as `out`."""
     out, parent = out_folder(config.out, config.task), _parent(config)
+    (group := job.group).prepare(config)
     with ExitStack() as stack:
         stack.enter_context(explained_disk_errors())
         output = stack.enter_context(Output(out).claimed())
         output.check_free("train", (*FOLDERS, *FILES, *[LOGGED] * bool(config.train.callbacks)))
         stack.enter_context(torch_settings(config.device, config.train.torch_threads))
         stack.enter_context(recorded_source(parent, config.trust))
+        check_shareable(config, group.size)
+        send_parent(group, config, parent)
         with tempfile.TemporaryDirectory(prefix="tidyrl-snapshot-") as folder:
             snapshot = RunFolder(Path(folder))
-            write_snapshot(config, snapshot, parent, job.factory)
+            write_snapshot(config, snapshot, parent, job.factory, group.size)
+            machines = check_alike(group, snapshot.record(), config.device)
             identity = identity_of(snapshot.record())
             if job.resolved and (stale := differences(job.resolved[1], identity.stamp())):
                 raise UserError(
@@ -101,8 +108,10 @@ def train(config: Config, job: Job) -> dict[str, Any]:
             run = stack.enter_context(claim(snapshot, config.out))
 
         record = run.record()
+        for each in machines:
+            record.machines += [each] * (each not in record.machines)
         note_trained_here(record)
-        signals = stack.enter_context(deferred_signals())
+        signals = group.pooled(stack.enter_context(deferred_signals()))
         name = job.name or name_of(record.settings, job.typed)
         tags = {**_tags(record, job), **job.tags}
         tracker = MlflowTracker(run, record, name, tags)
@@ -181,17 +190,19 @@ def _train(
     started, start = perf_counter(), latest_whole(run.checkpoints)
     if start:
         say(f"Resuming run {record.run_id} from step {start.step:,}.")
-    recorded = {path: (run.path / "source" / path).read_bytes() for path in record.inputs["source"]}
-    progress, phases = ProgressBar(config.train.total_steps, job.progress_bar), phase_envs(config)
-    with assemble(config, phases, run, record, progress, start, job.factory, signals) as training:
+    if (group := job.group).size > 1:
+        say(f"Sharing {config.env.num_envs} envs among {group.size} ranks.")
+    source, phases = run.source(record), phase_envs(config)
+    progress = ProgressBar(config.train.total_steps, job.progress_bar)
+    with assemble(
+        config, phases, run, record, progress, start, job.factory, signals, group=group
+    ) as training:
         resumed_from = training.learner.steps
         if training.learner.diverged:
             record.unprovable = record.unprovable or DIVERGED
         if record.unprovable:
             warn(f"This run cannot be proved: {record.unprovable}.")
         record.packages |= machine.imported_versions()
-        if (here := machine.description(config.device)) not in record.machines:
-            record.machines.append(here)
         run.write_record(record)
         tracker.catch_up(training.history)
         for step in training.run(tracker):
@@ -202,10 +213,10 @@ def _train(
                     "The same command carries on.",
                     signals[0],
                 )
-    edits = (f"{change} since it began" for change in changed_data(record.data).values())
+        group.broadcast(END)
     if training.learner.diverged:
         record.unprovable = record.unprovable or DIVERGED
-    if not record.unprovable and (late := unrecorded(recorded) or next(edits, None)):
+    if (late := late_doubt(group, record, source)) and not record.unprovable:
         record.unprovable = late
         warn(f"This run cannot be proved: {late}.")
     history = training.history

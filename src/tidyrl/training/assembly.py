@@ -15,6 +15,7 @@ from tidyrl.checkpoints.checkpoint import Checkpoint, habits_in
 from tidyrl.checkpoints.run_folder import SPEC, Provenance, RunFolder
 from tidyrl.checkpoints.store import CheckpointStore
 from tidyrl.core.errors import UserError
+from tidyrl.core.group import Group
 from tidyrl.core.seeding import stream
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
@@ -45,11 +46,14 @@ def assemble(
     factory: Callable[..., Any] | None = None,
     signals: Sized = (),
     into: Path | None = None,
+    group: Group | None = None,
 ) -> Iterator[Training]:
     """The training of `run`, at the checkpoint `start` or else at its beginning.
 
-    Its checkpoints go into the run's folder, or else `into` another.
+    Its checkpoints go into the run's folder, or else `into` another. Without a `group`, this
+    process does the sums of all the ranks that the record has.
     """
+    group = group or Group(record.fingerprint.get("ranks", 1))
     settings, algorithm = config.train, algorithm_class(config.algorithm_name)
     envs = [config.env, *phases]
     if algorithm.whole_episodes:
@@ -65,10 +69,10 @@ def assemble(
         # torch's further threads keep their cores busy while they wait. A callback or a factory
         # may share variables with the env, which it could not do with a worker's.
         cores = 1 if settings.callbacks or factory else cores_at_hand() - threads + 1
-        chosen = task.sharing(settings.total_steps, cores)
+        chosen = task.sharing(settings.total_steps // group.size, cores)
         envs = [replace(each, **chosen) for each in envs]
         task = replace(task, config=envs[0]) if chosen else task
-        make = partial(task.make, "train", config.env.num_envs, config.seed, envs[1:])
+        make = partial(task.make, "train", config.env.num_envs, config.seed, envs[1:], group)
         env = Reopened(make) if task.is_alone else make()
         stack.callback(env.close)
 
@@ -79,14 +83,18 @@ def assemble(
             starts = [phase.step for phase in settings.phases]
             collector = Collector(env, starts, replays=habits.may_replay)
             warm = bool(settings.init_from)
-            setup = Setup(model, collector, config.seed, settings.total_steps, task.score, warm)
+            setup = Setup(
+                model, collector, config.seed, settings.total_steps, task.score, warm, group
+            )
             learner = algorithm(config.algorithm, setup)
-            own = {name: make() for name, make in load_callbacks(settings.callbacks).items()}
+            makers = load_callbacks(() if group.rank else settings.callbacks)
+            own = {name: make() for name, make in makers.items()}
         callbacks = {"early stopping": _early_stopping(settings), **own, "progress bar": progress}
         for callback in callbacks.values():
             stack.callback(callback.close)
 
-        make = partial(task.make, "validation", task.rows(min(settings.validation_episodes, ROWS)))
+        rows = task.rows(min(settings.validation_episodes, ROWS))
+        make = partial(task.make, "validation", rows, group=group)
         borrow: Any = partial(in_place_of_training, collector, make)
         if not task.is_alone:
             borrow = partial(nullcontext, validation_env := stack.enter_context(closing(make())))
@@ -94,21 +102,29 @@ def assemble(
         checkpoints = _checkpoint_store(run, record, settings, into or run.path)
         traces = {"training": collector.trace, "validation": validator.trace}
         training = Training(
-            settings, config.seed, learner, validator, task.score, checkpoints, callbacks, traces
+            settings,
+            config.seed,
+            learner,
+            validator,
+            task.score,
+            checkpoints,
+            callbacks,
+            traces,
+            group,
         )
         training.watches = [
             learner.watch(),
             *(StateWatch(each, "train.callbacks") for each in own.values()),
         ]
-        if start:
-            training.restore(start)
-            training.history = checkpoints.continue_from(start)
-        elif settings.resume:
-            training.restore(Checkpoint.open(run.path / "parent"))
-            training.history.first_step = learner.steps
         # One step loads the compiled code, which would otherwise count as time spent learning.
         if not task.is_alone:
             next(play_steps(validation_env, learner.policy, 1))
+        if start:
+            training.restore(start)
+            training.history = checkpoints.continue_from(start)
+        elif settings.resume and group.rank == 0:
+            training.restore(Checkpoint.open(run.path / "parent"))
+            training.history.first_step = learner.steps
         yield training
 
 

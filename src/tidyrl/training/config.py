@@ -46,6 +46,8 @@ class TrainConfig:
     # By default the kernels take as many threads as prove quickest. torch takes one, since there
     # the count changes the bytes, and is in the fingerprint.
     threads: int | None = bounded(None, ge=1, le=1024)
+    # Under torchrun: the seconds for which a rank may keep the others waiting.
+    rank_timeout: float = bounded(900.0, ge=5)
     # A run to extend to a larger total_steps, from its final checkpoint.
     resume: str | None = None
     # A run whose best weights this one starts from.

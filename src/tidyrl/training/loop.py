@@ -10,6 +10,7 @@ from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.history import ACTIVITIES, Entry, History
 from tidyrl.checkpoints.store import CheckpointStore
 from tidyrl.core.errors import UserError
+from tidyrl.core.group import Group
 from tidyrl.core.protocols import Learner, Tracker
 from tidyrl.core.record import Record
 from tidyrl.core.seeding import stream
@@ -18,6 +19,7 @@ from tidyrl.models.determinism import seeded_torch
 from tidyrl.support.console import warn
 from tidyrl.support.state import load_state, load_weights
 from tidyrl.support.stateful import StateWatch
+from tidyrl.training import lockstep
 from tidyrl.training.callbacks import Callback, RunView
 from tidyrl.training.config import TrainConfig
 from tidyrl.training.validation import Validator
@@ -40,6 +42,7 @@ class Training:
     callbacks: dict[str, Callback]
     # Of `training` and of `validation`, and what each held at the last checkpoint.
     traces: Mapping[str, Trace]
+    group: Group = field(default_factory=Group)
     last_turns: dict[str, Turns] = field(default_factory=dict)
     history: History = field(default_factory=History)
     watches: Sequence[StateWatch] = ()
@@ -99,20 +102,24 @@ class Training:
         for name, saved in state.pop(_CALLBACKS, {}).items():
             if name in self.callbacks:
                 self.callbacks[name].load_state_dict(saved)
-        self.learner.restore(load_weights(checkpoint.folder), state)
+        self.group.broadcast(lockstep.RESTORE)
+        saved = self.group.broadcast((load_weights(checkpoint.folder), state), lockstep.RESTORE)
+        self.learner.restore(*saved)
 
     def _iterate(self, tracker: Tracker) -> Entry:
         history = self.history
-        with self._seeded("iterations"):
+        with self.seeded("iterations"):
             with history.timing("learning"):
+                self.group.broadcast(lockstep.ITERATE)
                 metrics = self.learner.iterate()
             history.spend(self.learner.seconds)
             history.pending = (Record.of_totals(history.pending) | metrics).totals
             return self._entry(self._call("on_iteration", tracker, metrics, self._entry()))
 
     def _validate(self, entry: Entry, tracker: Tracker) -> None:
-        with self._seeded("validations"):
+        with self.seeded("validations"):
             with self.history.timing("validation"):
+                self.group.broadcast(lockstep.VALIDATE)
                 means = self.validator.means(self.learner.policy)
             if means is None:
                 entry["scheduled"], entry["validation_due"] = False, True
@@ -148,7 +155,7 @@ class Training:
         self.asked_to_stop += [step] if view.stop_reason else []
         return view.stop_reason if self.recorded_stops is None else self.recorded_stops.get(step)
 
-    def _seeded(self, purpose: str) -> AbstractContextManager[None]:
+    def seeded(self, purpose: str) -> AbstractContextManager[None]:
         """What a plug-in draws from torch's global generator follows from the seed and the step."""
         return seeded_torch(stream(self.seed, purpose, self.learner.steps))
 
@@ -158,6 +165,8 @@ class Training:
 
     def _save(self, entry: Entry) -> None:
         with self.history.timing("checkpoints"):
+            self.group.broadcast(lockstep.COMPARE)
+            lockstep.compare_ranks(self.group, self.learner, self.traces)
             state = self.learner.training_state()
             states = {name: callback.state_dict() for name, callback in self.callbacks.items()}
             if states := {name: each for name, each in states.items() if each}:

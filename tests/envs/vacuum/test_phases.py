@@ -30,7 +30,7 @@ def test_each_episode_draws_its_own_settings_whatever_its_row():
 
 def test_stagger_cuts_only_the_first_training_episode_of_each_row():
     def lengths(split):
-        env = VacuumEnv(VacuumConfig(max_step=9, stagger=True), MAPS, 16, split)
+        env = VacuumEnv(VacuumConfig(max_step=9, stagger=True, num_envs=16), MAPS, 16, split)
         return play(env, RandomPolicy(env.spec.action), 32)["length"]
 
     assert len(set(lengths("train")[:16])) > 4

@@ -43,18 +43,26 @@ class TorchGradients:
         self.model.eval()
 
     def _gradient(self, samples: Batch, positions: Tensor, clip: float) -> Tensor:
+        numbers = self._backward(samples, positions, clip, self.config)
+        grad_norm = torch.nn.utils.clip_grad_norm_(
+            self.parameters + self.extra.parameters, self.config.max_grad_norm, foreach=True
+        )
+        numbers.insert(STATISTICS.index("grad_norm"), grad_norm)
+        return torch.stack(numbers).detach()
+
+    def _backward(
+        self, samples: Batch, positions: Tensor, clip: float, config: PPOConfig
+    ) -> list[Tensor]:
+        """Leaves the gradient in the parameters. Returns the other `statistics`."""
         batch = samples.take(positions.flatten())
         first, memory = batch.first.view(positions.shape), batch.memory[: positions.shape[1]]
         outputs = self.model.evaluate(batch.observation, batch.action_mask, memory, first)
-        loss = ppo_loss(batch, outputs.distribution, outputs.value, clip, self.config)
+        loss = ppo_loss(batch, outputs.distribution, outputs.value, clip, config)
         extra = self.extra(batch, outputs)
         for optimiser in self.optimisers:
             optimiser.zero_grad()
         sum(extra, loss.total).backward()
-        grad_norm = torch.nn.utils.clip_grad_norm_(
-            self.parameters + self.extra.parameters, self.config.max_grad_norm, foreach=True
-        )
-        return torch.stack([*loss[1:], grad_norm, *extra]).detach()
+        return [*loss[1:], *extra]
 
     def step(self, lr: float) -> None:
         for optimiser in self.optimisers:

@@ -14,6 +14,7 @@ from tidyrl.algorithms.ppo.compiled_gradients import CompiledGradients
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.algorithms.ppo.extra_losses import load_term
 from tidyrl.algorithms.ppo.gradients import TorchGradients
+from tidyrl.algorithms.ppo.shared_gradients import SharedGradients
 from tidyrl.algorithms.ppo.update import update
 from tidyrl.core.protocols import Policy, State
 from tidyrl.support.console import say
@@ -23,15 +24,11 @@ class PPO(Algorithm):
     Config = PPOConfig
     config: PPOConfig
     checkpointed = ("optimiser", "reward_scale", "update_rng")
+    shareable = True
 
     def __init__(self, config: PPOConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        model = setup.model
-        self.gradients = (
-            CompiledGradients(model, config)
-            if config.is_compiled(model.config, model.spec, model.device.type)
-            else TorchGradients(model, config)
-        )
+        self.gradients = _gradients(config, setup)
         self.backend, self.optimiser = self.gradients.backend, self.gradients.optimiser
         self.rollouts = RolloutCollector(setup, config.rollout_steps, self.backend)
         self.reward_scale = RewardScaler(setup.collector.num_envs, config.gamma)
@@ -84,3 +81,13 @@ class PPO(Algorithm):
         super().load_state_dict(state)
         self.rollouts.load_state_dict(state)
         self.gradients.extra.load_state_dict(state.get("extra_losses", {}))
+
+
+def _gradients(config: PPOConfig, setup: Setup) -> TorchGradients:
+    """A compiled network is so small that each rank does the whole update."""
+    model, group = setup.model, setup.group
+    if config.is_compiled(model.config, model.spec, model.device.type):
+        return CompiledGradients(model, config)
+    if group.terms > 1:
+        return SharedGradients(model, config, group)
+    return TorchGradients(model, config)

@@ -26,7 +26,7 @@ class Search(Algorithm):
 
     Config = SearchConfig
     config: SearchConfig
-    whole_episodes = True
+    whole_episodes = shareable = True
 
     def __init__(self, config: SearchConfig, setup: Setup) -> None:
         super().__init__(config, setup)

@@ -65,7 +65,7 @@ class VacuumEnv:
             rng = stream(seed, "settings")
             settings = self.config.drawn(rng)
             if self.split == "train":
-                settings = settings.for_training(rng, first=episode < self.num_envs)
+                settings = settings.for_training(rng, first=episode < self.config.num_envs)
             layout = self.maps[episode % len(self.maps)]
             simulator.start(self.games, row, layout, settings, stream(seed, "vacuum"))
             self.memories[row] = np.zeros((), self.features.MEMORY)
