@@ -94,7 +94,7 @@ def assert_carries_on(project, size, step):
     ("fault", "codes", "cause", "then"),
     [
         pytest.param("crash", [1, 1], "the motor fell off", 1, marks=pytest.mark.slow),
-        pytest.param("die", [1, 7], "has died", 1, marks=pytest.mark.slow),
+        pytest.param("die", [1, 7], "has died", 1, marks=pytest.mark.slowest),
         pytest.param("die", [1, 1, 7], "has died", 2, marks=pytest.mark.slowest),
         pytest.param("hold", [1, 1, 1], "kept the others waiting", 2, marks=pytest.mark.slowest),
     ],

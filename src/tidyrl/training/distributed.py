@@ -10,6 +10,7 @@ from functools import cached_property, reduce
 from itertools import accumulate
 from operator import add
 from signal import Signals
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from tidyrl.training.roll_call import JOINING, TICK, RankError, RollCall, leave,
 
 _NEVER = timedelta(days=20)  # The roll call keeps the time, and can say who is late.
 _TICK = timedelta(seconds=TICK)
+_AWAKE_SECONDS = 0.005  # An answer that finds its rank asleep is slower to arrive.
 _HEADER = 16  # bytes: a message's length, and the sender's stop signal
 
 
@@ -93,6 +95,9 @@ class TorchGroup(Group):
         with self.roll_call.waiting():
             self.roll_call.check()
             work = dist.all_to_all_single(received, sent, *sizes, async_op=True)
+            deadline = perf_counter() + _AWAKE_SECONDS
+            while not work.is_completed() and perf_counter() < deadline:
+                os.sched_yield()
             while not work.is_completed():
                 self.roll_call.check()
                 with suppress(RuntimeError):
