@@ -109,6 +109,7 @@ def test_a_sweep_survives_a_requeue_and_is_used_from_another_machine(
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
     shutil.rmtree(project.folder)
+    project.folder.mkdir()  # The fixture leaves by way of it.
     run_id = jobs["0"].info.run_id
     shell(f"tidyrl evaluate checkpoint={run_id} trust=true {' '.join(QUICK_EVAL)}")
     shell(f"tidyrl export checkpoint={run_id} trust=true")
