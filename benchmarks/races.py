@@ -1,4 +1,4 @@
-"""Speed beside Stable-Baselines3, sb3-contrib and Rejax, on the same networks and batches."""
+"""Speed beside Stable-Baselines3, sb3-contrib, Rejax and SBX, on the same networks and batches."""
 
 import json
 import shutil
@@ -38,11 +38,7 @@ class Workload:
             "ppo.rollout_steps": self.rollout,
             "ppo.minibatch_size": self.minibatch,
             "ppo.epochs": self.epochs,
-            "train.total_steps": steps,
-            "train.validation_episodes": 1,
-            "train.validate_every": steps,
-            "train.checkpoint_every": 50_000,
-        }
+        } | _lengths(steps)
         if self.batch_env:
             keys["env.id"] = "batch_cartpole:CartPole"
         if self.lstm:
@@ -51,9 +47,52 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class Replay:
+    """An off-policy workload: one env, and the RL Zoo's networks, batches and updates."""
+
+    algo: str
+    task: str
+    env: str
+    lr: float
+    learning_starts: int
+    rollout: int
+    updates_per_step: float
+    minibatch: int
+    # The steps of a short run, which is just past `learning_starts`.
+    iteration: int
+
+    def arguments(self, steps: int) -> list[str]:
+        own = {
+            "lr": self.lr,
+            "learning_starts": self.learning_starts,
+            "rollout_steps": self.rollout,
+            "updates_per_step": self.updates_per_step,
+            "minibatch_size": self.minibatch,
+            "buffer_size": 100_000,
+        }
+        keys = {
+            "task": self.task,
+            "algo": self.algo,
+            "env.num_envs": 1,
+            "model.hidden": "[256,256]",
+        }
+        keys |= {f"{self.algo}.{key}": value for key, value in own.items()} | _lengths(steps)
+        return [f"{key}={value}" for key, value in keys.items()]
+
+
+def _lengths(steps: int) -> dict[str, int]:
+    return {
+        "train.total_steps": steps,
+        "train.validation_episodes": 1,
+        "train.validate_every": steps,
+        "train.checkpoint_every": 50_000,
+    }
+
+
+@dataclass(frozen=True)
 class Race:
     title: str
-    work: Workload
+    work: Workload | Replay
     peer: str
     target: float | None
     # The iterations of our long run and of the peer's. Each lasts 20 to 50 seconds.
@@ -64,6 +103,8 @@ class Race:
 
 SMALL, WIDE = Workload(8, 32, 256, 20), Workload(256, 64, 2048, 2)
 LSTM, PONG = Workload(8, 32, 256, 10, lstm=True), Workload(8, 128, 256, 4, "atari")
+DQN = Replay("dqn", "cartpole", "CartPole-v1", 2.3e-3, 1000, 256, 0.5, 64, iteration=1280)
+SAC = Replay("sac", "pendulum", "Pendulum-v1", 1e-3, 100, 1, 1, 256, iteration=256)
 RACES = {
     "small": Race("CartPole 8x32", SMALL, "sb3", 9, 2800, 240, threads=1),
     "wide": Race("CartPole 256x64", WIDE, "sb3", 2.5, 150, 50),
@@ -75,12 +116,15 @@ RACES = {
     ),
     "lstm": Race("CartPole with an LSTM", LSTM, "sb3", 15, 1200, 50, threads=1),
     "pong": Race("Pong", PONG, "sb3", 1.6, 17, 13),
+    "dqn": Race("DQN on CartPole", DQN, "sb3", 5, 100, 24, threads=1),
+    "sac": Race("SAC on Pendulum", SAC, "sb3", 2, 40, 14),
+    "sac_sbx": Race("SAC on Pendulum", SAC, "sbx_sac", 1, 40, 26),
     "cuda": Race("Pong on a GPU", replace(PONG, device="cuda"), "sb3", None, 40, 30),
     "cuda_wide": Race("256x64 on a GPU", replace(WIDE, device="cuda"), "sb3", None, 100, 60),
 }
 
 
-def run_ours(bench: Bench, work: Workload, steps: int, *settings: str) -> Timed:
+def run_ours(bench: Bench, work: Workload | Replay, steps: int, *settings: str) -> Timed:
     return timed([*TIDYRL, "train", *work.arguments(steps), *settings, "out=run"], bench.folder)
 
 
@@ -92,7 +136,8 @@ def run_peer(bench: Bench, race: Race, steps: int) -> Timed:
         subprocess.run([venv / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
         shutil.copy(wanted, venv)
     work = json.dumps(asdict(race.work) | {"steps": steps, "threads": race.threads})
-    return timed([venv / "bin/python", wanted.with_suffix(".py"), work], bench.folder)
+    script = "off_policy" if isinstance(race.work, Replay) else race.peer
+    return timed([venv / "bin/python", wanted.with_name(f"{script}.py"), work], bench.folder)
 
 
 def hold(bench: Bench, race: Race) -> str:

@@ -12,6 +12,7 @@ NAMES = (
     "kills",
     "proof",
     "presets",
+    "algorithms",
     "search",
     "population",
     "sweeps",

@@ -14,14 +14,16 @@ import psutil
 import pytest
 
 from tidyrl import cli
-from tidyrl.algorithms.algorithm import Setup
+from tidyrl.algorithms.algorithm import Setup, algorithm_class
 from tidyrl.algorithms.common.collector import Collector
+from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.yaml_files import read_yaml, write_yaml
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
 from tidyrl.support.nested import merge
 from tidyrl.support.state import load_state, load_weights, save_state
+from tidyrl.training.assembly import build_model
 
 ROOT = Path(__file__).parents[1]
 
@@ -46,6 +48,19 @@ VACUUM = (
 QUICK_EVAL = ("eval.episodes=3", "eval.replay=false")
 
 
+# The same iterations and checkpoints, for each of the other algorithms.
+_LOOP = [each for each in TINY if not each.startswith("ppo.")]
+_REPLAY = ("learning_starts=32", "minibatch_size=8", "updates_per_step=0.25", "buffer_size=200")
+SMALL = {
+    algo: (*_LOOP, f"algo={algo}", "model.hidden=[16]", *(f"{algo}.{each}" for each in settings))
+    for algo, settings in {
+        "dqn": _REPLAY,
+        "sac": _REPLAY,
+        "bc": ("demonstrations=demos", "minibatch_size=4"),
+    }.items()
+}
+
+
 def toy(name, *more):
     return ("task=gym", f"env.id=mine:{name}", *TINY, *more)
 
@@ -57,6 +72,24 @@ def toy_env(name, num_envs=2, seed=0, split="train", **settings):
 
 def learner_of(algorithm, config, model, env, total_steps=1000, phase_starts=()):
     return algorithm(config, Setup(model, Collector(env, phase_starts), 0, total_steps))
+
+
+def learner_for(*arguments):
+    """The algorithm that this command line would train with, and a maker of its task's envs."""
+    config = for_training(as_tree(arguments)).config
+    task = open_task(config.env)
+    env = task.make("train", config.env.num_envs, config.seed)
+    bare = task.bare("validation", 1).spec
+    known = {"filters": config.env.filters, "bare_spec": bare}
+    model, total = build_model(config, env.spec).to(config.device), config.train.total_steps
+    setup = Setup(model, Collector(env), config.seed, total, **known)
+    return algorithm_class(config.algorithm_name)(config.algorithm, setup), task.make
+
+
+def trained_to_the_end(learner):
+    while learner.progress < 1:
+        record = learner.iterate()
+    return record
 
 
 def hand_over(learner, other, folder):

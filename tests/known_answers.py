@@ -14,6 +14,11 @@ from pathlib import Path
 from tidyrl.checkpoints.run_folder import RunFolder
 from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
+from tidyrl.envs.gym.config import GymConfig
+from tidyrl.envs.runner import play_steps
+from tidyrl.envs.task import open_task
+from tidyrl.evaluation.function_policy import FunctionPolicy
+from tidyrl.evaluation.recording import TapedEnv, write_dataset
 from tidyrl.stages.retrain import retrain
 from tidyrl.stages.snapshot import write_snapshot
 from tidyrl.support.files import digest
@@ -21,6 +26,10 @@ from tidyrl.support.files import digest
 # A minibatch has three or more parts, so that up to three threads each get some.
 PPO = "ppo.rollout_steps=96 ppo.minibatch_size=400 ppo.epochs=4 env.num_envs=8"
 SEARCH = "env.num_envs=8 train.total_steps=2000"
+REPLAY = (
+    "env.num_envs=2 model.hidden=[160,144] model.normalise=true train.total_steps=1600 "
+    "{0}.rollout_steps=8 {0}.updates_per_step=0.05 {0}.minibatch_size=400 {0}.buffer_size=900"
+)
 RUNS = {
     "cartpole": f"task=cartpole {PPO} train.total_steps=3072",
     "pendulum": f"task=pendulum {PPO} train.total_steps=3072 ppo.lr_schedule=cosine",
@@ -29,6 +38,10 @@ RUNS = {
     "lstm": f"task=cartpole {PPO} train.total_steps=1536 model.memory=lstm",
     "gru": f"task=pendulum {PPO} train.total_steps=1536 model.memory=gru model.critic=shared",
     **{name: f"task=cartpole algo={name} {SEARCH}" for name in ("pgpe", "rwr", "reps", "eppo")},
+    "dqn": f"task=cartpole algo=dqn {REPLAY.format('dqn')} dqn.duelling=true dqn.n_steps=3",
+    "sac": f"task=pendulum algo=sac {REPLAY.format('sac')}",
+    "bc": "task=pendulum algo=bc bc.demonstrations=demos bc.minibatch_size=400 "
+    "train.total_steps=2e4",
 }
 # The last weights' hash, and one of all the checkpoints' states, validations and curves.
 ANSWERS = {
@@ -41,12 +54,25 @@ ANSWERS = {
     "rwr": ("7e341f5224bfe6df", "decd79c6c18d52df"),
     "reps": ("86b5fa7b451af6b5", "4543bb9fedff96a5"),
     "eppo": ("257b550b04243211", "cad2af0595935e6f"),
+    "dqn": ("da4d18cba5827d49", "e0cf2da6b3bf7816"),
+    "sac": ("293b15dd64aeb76c", "215eb75b273317b6"),
+    "bc": ("fbfaa631fc89f515", "de001aa3660704f1"),
 }
+
+
+def record_demonstrations():
+    taped = TapedEnv(open_task(GymConfig(id="Pendulum-v1")).bare("train", 2))
+    rule = FunctionPolicy(lambda seen: seen[2:].clip(-2, 2), taped.spec)
+    Path("demos").mkdir()
+    takes = taped.in_order(play_steps(taped, rule, 4))
+    write_dataset(Path("demos"), takes, taped.spec, (), 0, "demos", "a rule")
 
 
 def answer(name, threads):
     common = f"train.threads={threads} train.validation_episodes=3 train.validate_every=1500"
     with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(io.StringIO()):
+        if "demos" in RUNS[name]:
+            record_demonstrations()
         config = for_training(as_tree(f"{RUNS[name]} {common}".split())).config
         write_snapshot(config, run := RunFolder(Path(folder)), None, None)
         retrain(run, config.train.total_steps)

@@ -31,4 +31,5 @@ def test_so_it_does_on_more_threads_and_with_an_older_cpus_code(tmp_path):
     variables = os.environ | OLDER_CPU | compiling | {"OMP_WAIT_POLICY": "passive"}
     command = [sys.executable, known_answers.__file__, "3"]
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count("right")) == (0, 9), done.stdout + done.stderr
+    found = (done.returncode, done.stdout.count("right"))
+    assert found == (0, len(known_answers.RUNS)), done.stdout + done.stderr

@@ -5,8 +5,12 @@ import re
 from helpers import ROOT
 
 SOURCE = ROOT / "src/tidyrl"
-PLUGINS = ("kaiwu/", "envs/vacuum/", "algorithms/ppo/", "algorithms/search/", "builtin.py")
-NAMES = re.compile(r"vacuum|kaiwu|(?<![a-z])e?ppo(?![a-z])|pgpe|[\"'`]search|\.search\.", re.I)
+ALGORITHMS = (f"algorithms/{name}/" for name in ("ppo", "search", "dqn", "sac", "bc"))
+PLUGINS = ("kaiwu/", "envs/vacuum/", *ALGORITHMS, "builtin.py")
+NAMES = re.compile(
+    r"vacuum|kaiwu|(?<![a-z])(e?ppo|sac|bc|(?<!Nature )dqn)(?![a-z])|pgpe|[\"'`]search|\.search\.",
+    re.I,
+)
 
 
 def test_no_generic_file_names_a_plugin():

@@ -287,6 +287,11 @@ class Doubled(Filter):
         return doubled, Record({"filter/factor": self.factor})
 
 
+class Mirrored(Filter):
+    def action(self, action, rows):
+        return action._replace(discrete=1 - action.discrete), Record()
+
+
 def dropout_encoder(shapes):
     import torch
 
@@ -340,3 +345,25 @@ class Tally(BatchEnv):
 
     def action_masks(self):
         return np.tile([False, False, True], (len(self.totals), 1))
+
+
+class Lure(Counter):
+    """Action 1 earns 5, but is legal only at the start. No step after that is worth over 1."""
+
+    def action_masks(self):
+        return np.array([True, self.t == 0])
+
+    def step(self, action):
+        assert self.action_masks()[action], "an illegal action"
+        seen, reward, *rest = super().step(action)
+        return seen * 0, reward + 4 * action, *rest
+
+
+class Reach(Counter):
+    """Counter, with a continuous action that makes no difference."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+
+class Boundless(Counter):
+    action_space = spaces.Box(-np.inf, np.inf, (1,))

@@ -7,9 +7,19 @@ from tidyrl.core.errors import UserError
 from tidyrl.support.imports import watch_imports
 
 if TYPE_CHECKING:
-    from tidyrl.api import compare, evaluate, export, load, promote, reproduce, train
+    from tidyrl.api import compare, evaluate, export, load, promote, record, reproduce, train
 
-__all__ = ["UserError", "compare", "evaluate", "export", "load", "promote", "reproduce", "train"]
+__all__ = [
+    "UserError",
+    "compare",
+    "evaluate",
+    "export",
+    "load",
+    "promote",
+    "record",
+    "reproduce",
+    "train",
+]
 
 for _name, _value in {
     # Nothing phones home.

@@ -88,6 +88,15 @@ def export(ref: Ref, overrides: Overrides = (), *, trust: bool = False) -> "Expo
         return export(config, ref._factory if isinstance(ref, Result) else None)
 
 
+def record(ref: Ref | None, overrides: Overrides = (), *, trust: bool = False) -> Path:
+    """Save episodes as `tidyrl record` does. Without a `ref`, override `policy` and `task`."""
+    from tidyrl.stages.record import record
+
+    with _command():
+        config = for_checkpoint(_about(ref, overrides, trust), "record").config
+        return record(config, ref._factory if isinstance(ref, Result) else None)
+
+
 def compare(
     refs: Ref | Iterable[Ref],
     *,

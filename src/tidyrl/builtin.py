@@ -11,6 +11,8 @@ class Builtin(NamedTuple):
     name: str
     # Its `Config`, which can be checked without the seconds that importing torch or numba takes.
     config: str
+    # The preset that chooses it, if that has another name.
+    preset: str = ""
 
 
 # By `env.kind`.
@@ -25,9 +27,19 @@ TASKS = {
 ALGORITHMS = {
     "ppo": Builtin("tidyrl.algorithms.ppo.ppo:PPO", "tidyrl.algorithms.ppo.config:PPOConfig"),
     "search": Builtin(
-        "tidyrl.algorithms.search.search:Search", "tidyrl.algorithms.search.config:SearchConfig"
+        "tidyrl.algorithms.search.search:Search",
+        "tidyrl.algorithms.search.config:SearchConfig",
+        "pgpe",
     ),
+    "dqn": Builtin("tidyrl.algorithms.dqn.dqn:DQN", "tidyrl.algorithms.dqn.config:DQNConfig"),
+    "sac": Builtin("tidyrl.algorithms.sac.sac:SAC", "tidyrl.algorithms.sac.config:SACConfig"),
+    "bc": Builtin("tidyrl.algorithms.bc.bc:BC", "tidyrl.algorithms.bc.config:BCConfig"),
 }
+# The sections that every config has. Each of the others comes with its preset, which sets `algo`
+# to its name. So a user's own algorithm may go by that name too.
+ALWAYS_THERE = ("ppo", "search")
+# The keys of theirs whose values are paths.
+PATH_KEYS = ("bc.demonstrations",)
 # By `export.formats`.
 EXPORTERS = {
     "onnx": "tidyrl.exporters.graphs:OnnxExporter",
@@ -48,5 +60,7 @@ EDITABLE = {
 
 def section_chosen_by(settings: Mapping[str, Any]) -> str:
     """Which of ALGORITHMS a preset has chosen."""
+    if (algo := str(settings.get("algo"))) in ALGORITHMS.keys() & settings.keys() - {*ALWAYS_THERE}:
+        return algo
     search = settings.get("search")
     return "search" if isinstance(search, Mapping) and search.get("method") else "ppo"

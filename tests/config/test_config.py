@@ -157,4 +157,6 @@ def test_the_docs_list_every_key():
     keys = {}
     for kind in builtin.TASKS:
         keys |= flatten(check(defaults() | {"env": {"kind": kind}}).plain())
+    for section in builtin.ALGORITHMS:
+        keys |= flatten(check({"algo": section, section: {}}, plugins=["algo"]).plain(section))
     assert [key for key in keys if f"`{key}`" not in text] == []

@@ -1,7 +1,7 @@
 """The base of every algorithm, ours and a user's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -21,7 +21,7 @@ from tidyrl.envs.checks import saying_when
 from tidyrl.models.actor import Actor
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.plugins import load_class
+from tidyrl.support.plugins import Named, load_class
 from tidyrl.support.stateful import Stateful, StateWatch
 
 # The key of the running episodes in a checkpoint.
@@ -42,6 +42,9 @@ class Setup:
     warm_start: bool = False
     # The ranks that share the run.
     group: Group = field(default_factory=Group)
+    # env.filters, and the spec of the env behind them.
+    filters: Sequence[Named] = ()
+    bare_spec: EnvSpec | None = None
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A random stream of its own for each purpose, from the run's seed."""

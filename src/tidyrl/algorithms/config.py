@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tidyrl.core.spec import EnvSpec
+from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.models.config import ModelConfig
 
 WIDEST_LAYER = 256  # Compiling saves overhead, which matters little beside a wide product.
@@ -13,9 +13,19 @@ class AlgorithmConfig:
 
     # The keys that an extension must share with the run that it extends.
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
+    # Whether its algorithm has a `build_model` of its own.
+    own_model: ClassVar[bool] = False
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         """Refuse other sections' settings that it cannot work with."""
+
+    def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
+        """Why it cannot learn these actions with this model, if it cannot."""
+        return None
+
+    def data(self) -> list[str]:
+        """The files and folders that it learns from."""
+        return []
 
     def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
         """Whether all of its arithmetic runs on the kernels, which round alike on every CPU."""
@@ -26,6 +36,20 @@ class AlgorithmConfig:
     ) -> dict[str, int]:
         """Lower bounds in bytes, by the key to lower."""
         return model.memory_needs()
+
+    def buffer_needs(self, step_bytes: int) -> dict[str, int]:
+        """The same for what it keeps of past steps, each of which brings this many new bytes."""
+        return {}
+
+
+def has_memory(name: str, model: ModelConfig) -> str | None:
+    """A `misfit` of the algorithms that learn from steps drawn one by one."""
+    if model.memory == "none":
+        return None
+    return (
+        f"{name} learns from single steps, so it cannot train model.memory={model.memory}. "
+        "Set that to none, and add frame_stack to env.filters."
+    )
 
 
 def can_compile(model: ModelConfig, spec: EnvSpec, device: str) -> bool:

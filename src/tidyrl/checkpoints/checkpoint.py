@@ -20,18 +20,23 @@ from tidyrl.support.files import (
     digest,
     hash_file,
     hash_folder,
+    is_plain_file,
     read_json,
+    write_atomically,
     write_json,
 )
 from tidyrl.support.nested import from_json
-from tidyrl.support.state import STATE_FILES, WEIGHTS_FILE
+from tidyrl.support.pieces import piece_file
+from tidyrl.support.state import STATE_FILES, WEIGHTS_FILE, pieces_named
 
 FORMAT = 2
 MANIFEST = "checkpoint.json"
 HISTORY = "history.json"
-# In a run's folder: its earlier states, and the log of its history.
-CHAIN = "chain"
-LOG = f"{CHAIN}/history.jsonl"
+# In a run's folder: its latest states, earlier ones, its history's log, and what states share.
+CHECKPOINTS, CHAIN = "checkpoints", "chain"
+LOG, PIECES = f"{CHAIN}/history.jsonl", f"{CHAIN}/pieces"
+# What a checkpoint whose state has pieces lists in `needs`.
+NEEDS_PIECES = "pieces"
 # With the algorithm's section, the config keys that decide what a run learns.
 GENERAL_KEYS = ("task", "algo", "seed", "device", "env", "model", "train")
 _SEAL = "manifest_sha256"
@@ -48,7 +53,7 @@ def check_format(document: Mapping[str, Any], path: Path) -> None:
             f"{path} has format {version}, and this tidyrl reads formats up to {FORMAT}. "
             "Upgrade tidyrl to open it."
         )
-    if needs := document.get("needs"):
+    if needs := [each for each in document.get("needs") or () if each != NEEDS_PIECES]:
         raise UserError(f"{path} needs {needs}, which this tidyrl lacks. Upgrade it.")
 
 
@@ -191,6 +196,31 @@ class Checkpoint:
             write_json(folder / HISTORY, asdict(history))
             files = self.manifest["files"] | {HISTORY: hash_file(folder / HISTORY)}
             write_json(folder / MANIFEST, sealed(self.manifest | {"files": files}))
+
+    @property
+    def pieces_folder(self) -> Path:
+        """They stay with its run. Only training needs them."""
+        above = self.folder.parent
+        return (above.parent if above.name in (CHECKPOINTS, CHAIN) else above) / PIECES
+
+    @property
+    def pieces(self) -> list[Path]:
+        return [piece_file(self.pieces_folder, name) for name in pieces_named(self.folder)]
+
+    @property
+    def has_pieces(self) -> bool:
+        return all(map(is_plain_file, self.pieces))
+
+    def check_pieces(self) -> None:
+        for path in self.pieces:
+            if not is_plain_file(path) or hash_file(path) != path.stem:
+                raise _damaged(self.folder, f"its run's {PIECES}/{path.name}")
+
+    def copy_pieces_to(self, run: Path) -> None:
+        for path in self.pieces:
+            if not (copy := run / PIECES / path.name).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(copy, path.read_bytes())
 
     @property
     def log_mark(self) -> history_log.Mark | None:

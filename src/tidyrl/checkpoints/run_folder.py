@@ -3,7 +3,7 @@
 record.json   config, provenance and the hash of every checkpoint
 source/  env/  parent/   what it was trained from
 checkpoints/  best/  final/
-chain/        earlier states, and the log of its history
+chain/        earlier states, the log of its history, and the pieces of a replay buffer
 logged/       what callbacks logged
 summary.json  curves.csv  validation.csv
 """
@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tidyrl.checkpoints.checkpoint import (
     CHAIN,
+    CHECKPOINTS,
     FORMAT,
     Checkpoint,
     DamagedError,
@@ -23,7 +24,7 @@ from tidyrl.checkpoints.checkpoint import (
     recorded_config,
 )
 from tidyrl.checkpoints.history import Entry, History
-from tidyrl.checkpoints.store import CHECKPOINTS, folder_of, folders_in, is_whole, latest_whole
+from tidyrl.checkpoints.store import folder_of, folders_in, is_whole, latest_whole
 from tidyrl.core.errors import UserError
 from tidyrl.support.files import (
     atomic_folder,

@@ -7,10 +7,13 @@ from typing import Any
 
 from tidyrl.checkpoints.checkpoint import (
     CHAIN,
+    CHECKPOINTS,
     FORMAT,
     HISTORY,
     LOG,
     MANIFEST,
+    NEEDS_PIECES,
+    PIECES,
     Checkpoint,
     DamagedError,
     sealed,
@@ -30,9 +33,9 @@ from tidyrl.support.files import (
     write_files,
     write_json,
 )
-from tidyrl.support.state import WEIGHTS_FILE, save_state
+from tidyrl.support.pieces import piece_file
+from tidyrl.support.state import WEIGHTS_FILE, pieces_named, save_state
 
-CHECKPOINTS = "checkpoints"
 # However small they are, the chain keeps no more states than this.
 MOST_STATES = 64
 
@@ -51,6 +54,7 @@ class CheckpointStore:
         """`about` and `source` go into every checkpoint, so that each can stand alone."""
         self.folder, self.chain, self.log = run / CHECKPOINTS, run / CHAIN, HistoryLog(run / LOG)
         self.keep_last, self.keep_mb, self.about, self.source = keep_last, keep_mb, about, source
+        self.pieces, self.parent = run / PIECES, run / "parent"
         self._sizes: dict[str, int] = {}  # in bytes, by the folder's name
 
     def continue_from(self, checkpoint: Checkpoint) -> History:
@@ -69,7 +73,7 @@ class CheckpointStore:
     ) -> None:
         """Write a checkpoint, and add `entry` to the history with its hashes."""
         with atomic_folder(folder_of(self.folder, entry["step"])) as folder:
-            save_state(folder, weights, state)
+            save_state(folder, weights, state, self.pieces)
             files = hash_folder(folder)
             entry["weights_sha256"] = files[WEIGHTS_FILE]
             entry["state_sha256"] = state_hash(files, history.pending)
@@ -77,10 +81,13 @@ class CheckpointStore:
             own = {key: getattr(history, key) for key in ("first_step", "pending", "seconds")}
             write_json(folder / HISTORY, own | {"log": self.log.append(history, traces)})
             write_files(folder / "source", self.source)
-            manifest = {"format": FORMAT, "needs": [], "step": entry["step"], **self.about}
+            needs = [NEEDS_PIECES] if pieces_named(folder) else []
+            manifest = {"format": FORMAT, "needs": needs, "step": entry["step"], **self.about}
             files = {n: files.get(n) or hash_file(folder / n) for n in files_in(folder)}
             write_json(folder / MANIFEST, sealed(manifest | {"files": files}))
         self._prune(history.checkpoints)
+        if self.pieces.exists():
+            self._prune_pieces()
 
     def _prune(self, entries: list[Entry]) -> None:
         """The chain has every stride-th checkpoint, and the stride doubles when room runs out."""
@@ -107,9 +114,20 @@ class CheckpointStore:
             elif folder.parent == self.folder:
                 folder.rename(self.chain / folder.name)
 
+    def _prune_pieces(self) -> None:
+        states = (self.parent, *folders_in(self.chain), *folders_in(self.folder))
+        named = {path for folder in states for path in self._pieces_of(folder)}
+        for path in set(self.pieces.iterdir()) - named:
+            path.unlink()
+
+    def _pieces_of(self, folder: Path) -> list[Path]:
+        return [piece_file(self.pieces, name) for name in pieces_named(folder)]
+
     def _size_of(self, folder: Path) -> int:
+        """As if it shared none of its pieces."""
         if folder.name not in self._sizes:
-            self._sizes[folder.name] = sum((folder / n).stat().st_size for n in files_in(folder))
+            paths = [*(folder / name for name in files_in(folder)), *self._pieces_of(folder)]
+            self._sizes[folder.name] = sum(path.stat().st_size for path in paths if path.exists())
         return self._sizes[folder.name]
 
 
@@ -138,6 +156,7 @@ def latest_whole(folder: Path, before: int | None = None) -> Checkpoint | None:
         try:
             if before is None or each < folder_of(folder, before):
                 (checkpoint := Checkpoint.open(each)).log_lines()
+                checkpoint.check_pieces()
                 return checkpoint
         except DamagedError as error:
             warn(f"{str(error).partition('. Restore')[0]}. Falling back to the checkpoint before.")

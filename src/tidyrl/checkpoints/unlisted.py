@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tidyrl import builtin
-from tidyrl.checkpoints.checkpoint import LOG, MANIFEST
+from tidyrl.checkpoints.checkpoint import LOG, MANIFEST, PIECES
 from tidyrl.checkpoints.run_folder import INPUTS, LOGGED, PREVIEW, RECORD, SUMMARY, RunFolder
 from tidyrl.core.errors import UserError
 from tidyrl.support.files import files_in, hash_file, is_plain_file, read_json
@@ -41,6 +41,7 @@ def _train(folder: Path) -> Iterator[str]:
             files = read_json(checkpoint / MANIFEST).get("files", {})
             hashed |= {f"{place}/{name}": hash_ for name, hash_ in files.items()}
             yield f"{place}/{MANIFEST}"
+    hashed |= {f"{PIECES}/{name}": Path(name).stem for name in files_in(folder / PIECES)}
     for name, hash_ in hashed.items():
         if is_plain_file(folder / name) and hash_file(folder / name) == hash_:
             yield name
@@ -76,6 +77,11 @@ def _compare(folder: Path) -> Iterator[str]:
         yield from (name for name in tables if holds(folder / name, "group,seed"))
 
 
+def _record(folder: Path) -> Iterator[str]:
+    if holds(folder / "data/metadata.json", "Recorded by tidyrl"):
+        yield from ("data/metadata.json", "data/main_data.hdf5")
+
+
 def _holding(name: str, mark: str = "tidyrl.weights_sha256") -> Callable[[Path], Iterator[str]]:
     return lambda folder: iter([name] if holds(folder / name, mark) else [])
 
@@ -85,6 +91,7 @@ _RECOGNISERS: dict[str, Callable[[Path], Iterator[str]]] = {
     "train": _train,
     "evaluate": _evaluate,
     "compare": _compare,
+    "record": _record,
     "pick": _holding("seeds.json", '"best_seed"'),
     "onnx": _holding("policy.onnx"),
     "unity": _holding("unity.onnx"),

@@ -81,6 +81,10 @@ def _parser() -> argparse.ArgumentParser:
             stage.add_argument(
                 "--resolved", type=_path, metavar="FILE", help="build-env's file for this stage"
             )
+    record = add(
+        "record", "save episodes to learn from, as in: tidyrl record policy=my_module:fn out=DIR"
+    )
+    record.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     reproduce = add(
         "reproduce", "retrain a run; exit 0 if identical, 1 if different, 3 if not comparable"
     )
@@ -183,6 +187,14 @@ def _dispatch(argv: Sequence[str]) -> int:
             from tidyrl.cli.pipeline import export
 
             export(args.overrides, args.resolved)
+        case "record":
+            from tidyrl.config.compose import for_checkpoint
+            from tidyrl.config.overrides import as_tree
+
+            config = for_checkpoint(as_tree(args.overrides), "record").config
+            from tidyrl.stages.record import record
+
+            record(config)
         case "reproduce":
             from tidyrl.stages.reproduce import EXIT_CODES, reproduce
 

@@ -26,6 +26,8 @@ from tidyrl.tracking.refs import find_checkpoint
 
 # What an extension must share with the run that it extends, for the saved state to fit.
 _FIXED_ON_RESUME = ("task", "algo", "seed", "model.", "env.")
+# The sections of the commands that can play a function in place of a checkpoint.
+_TAKE_A_POLICY = ("eval", "record")
 
 
 class Composed(NamedTuple):
@@ -97,17 +99,20 @@ def _warm_start(parent: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[st
 def for_checkpoint(
     typed: Mapping[str, Any], section: str, env: Mapping[str, Any] | None = None
 ) -> Composed:
-    """For evaluate and export: the checkpoint's settings, and the user's for this `section`.
+    """For a later command: the checkpoint's settings, and the user's for this `section`.
 
     With eval.env=current, `env` replaces params.yaml as today's settings.
     """
     params = {key: value for key, value in read_params().items() if key in (section, "trust")}
     allowed = {section, "checkpoint", "env", "out", "trust", "device", "seed", "policy", "task"}
     if not typed.get("checkpoint"):
-        if section == "eval" and typed.get("policy"):
+        if section in _TAKE_A_POLICY and typed.get("policy"):
             return for_training(typed)
         for_training(typed)  # A misspelt key is the likelier mistake.
-        raise UserError("checkpoint is not set. Give checkpoint=REF, such as artifacts/train.")
+        other = " Or give policy=my_module:fn." * (section in _TAKE_A_POLICY)
+        raise UserError(
+            f"checkpoint is not set. Give checkpoint=REF, such as artifacts/train.{other}"
+        )
     checkpoint = find_checkpoint(str(typed["checkpoint"]), "checkpoint").checkpoint.for_acting()
     recorded = checkpoint.config
     chosen = merge(params, typed) | as_text({key: str(recorded[key]) for key in GROUPS})
@@ -121,7 +126,7 @@ def for_checkpoint(
         if (
             differs
             or key.partition(".")[0] not in allowed
-            or (key == "policy" and section != "eval")
+            or (key == "policy" and section not in _TAKE_A_POLICY)
         ):
             raise UserError(f"{key} has no effect here: the checkpoint decides it. Remove it.")
     _warn_of_hidden_kwargs(flatten(typed), values["env"])

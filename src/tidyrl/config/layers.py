@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from tidyrl import builtin
 from tidyrl.config.presets import GROUPS, check_choice, choices, conf_folders
 from tidyrl.config.schema import defaults
 from tidyrl.core.errors import UserError
@@ -38,12 +39,15 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
     try:
         with _hydra():
             composed = hydra.compose("config", overrides, return_hydra_config=True)
+            if tuned := _tuned_for_task(composed.hydra.runtime.choices):
+                composed = hydra.compose("config", overrides + tuned, return_hydra_config=True)
         values = cast(dict[str, Any], OmegaConf.to_container(composed))
         del values["hydra"]
-        # A preset may itself name a plug-in, which then goes by that name.
-        named = {
-            group: values[group] for group in GROUPS if ":" in str(values.get(group))
-        } | plugins
+        # A preset may itself name a plug-in, or build on one of ours, and then goes by that name.
+        named = {group: values[group] for group in GROUPS if ":" in str(values.get(group))}
+        if (section := builtin.section_chosen_by(values)) not in builtin.ALWAYS_THERE:
+            named["algo"] = section
+        named |= plugins
         values |= {group: composed.hydra.runtime.choices.get(group) for group in GROUPS} | named
         if "task" in named:
             values = merge(values, {"env": {"kind": named["task"]}})
@@ -54,6 +58,15 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
         raise UserError(
             f"Cannot compose the config: {' '.join(str(error).split())[:300]}"
         ) from None
+
+
+def _tuned_for_task(chosen: Mapping[str, Any]) -> list[str]:
+    """Where an algorithm's preset leaves a group open, the task's name fills it if it can."""
+    return [
+        f"{key}={chosen['task']}"
+        for key, choice in chosen.items()
+        if key.startswith("algo/") and not choice and chosen["task"] in choices(key.split("@")[0])
+    ]
 
 
 def as_text(value: Any) -> Any:

@@ -2,17 +2,20 @@
 
 import psutil
 
+from tidyrl import builtin
 from tidyrl.algorithms.config import AlgorithmConfig
 from tidyrl.config.run import phase_envs
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.spec import EnvSpec
+from tidyrl.envs.filters.chain import stacked_frames
 from tidyrl.support.console import warn
+from tidyrl.support.plugins import load_named
 from tidyrl.training.config import RunConfig
 
 
 def check_trainable(config: RunConfig) -> None:
     config.env.check()
-    _hooks(config).check(config.env.num_envs, config.model)
+    hooks_of(config).check(config.env.num_envs, config.model)
     if (name := (config.train.best_by or "return").removeprefix("-")) not in config.env.results():
         raise UserError(
             f"train.best_by: episodes report no {name!r}; env.metrics adds keys of info. "
@@ -24,13 +27,26 @@ def check_trainable(config: RunConfig) -> None:
     check_memory(config)
 
 
+def check_fit(config: RunConfig, spec: EnvSpec) -> None:
+    if reason := hooks_of(config).misfit(spec.action, config.model):
+        others = [
+            each.preset or section
+            for section, each in builtin.ALGORITHMS.items()
+            if not load_named(each.config, "algo")().misfit(spec.action, config.model)
+        ]
+        raise UserError(f"algo={config.algo}: {reason}\nThese would do: {', '.join(others)}.")
+
+
 def check_memory(config: RunConfig, spec: EnvSpec | None = None) -> None:
     """Without the env's spec, this assumes the smallest observation of its kind."""
-    env, observation = config.env, config.env.bytes_per_observation
+    env = config.env
+    step = observation = env.bytes_per_observation
     if spec:
         observation = sum(array.nbytes for array in spec.observations.values())
+        step = observation // stacked_frames(env.filters) + spec.action.choices
     needs = {"env.num_envs": env.num_envs * env.bytes_per_env}
-    needs |= _hooks(config).memory_needs(env.num_envs, config.model, observation)
+    needs |= hooks_of(config).memory_needs(env.num_envs, config.model, observation)
+    needs |= hooks_of(config).buffer_needs(step)
     needed, there = sum(needs.values()), psutil.virtual_memory().total
     if needed > there:
         raise UserError(
@@ -39,5 +55,5 @@ def check_memory(config: RunConfig, spec: EnvSpec | None = None) -> None:
         )
 
 
-def _hooks(config: RunConfig) -> AlgorithmConfig:
+def hooks_of(config: RunConfig) -> AlgorithmConfig:
     return config.algorithm if isinstance(config.algorithm, AlgorithmConfig) else AlgorithmConfig()

@@ -9,6 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from tidyrl import builtin
 from tidyrl.config.presets import GROUPS, check_choice
 from tidyrl.config.sections import TUPLE, decimal_comma, round_brackets
 from tidyrl.config.yaml_files import DEEPEST
@@ -16,7 +17,7 @@ from tidyrl.core.errors import UserError
 from tidyrl.support.nested import unflatten
 
 # Their values are paths or ids, to be taken as typed.
-_VERBATIM = ("out", "env_dir", "checkpoint", "train.resume", "train.init_from")
+_VERBATIM = ("out", "env_dir", "checkpoint", "train.resume", "train.init_from", *builtin.PATH_KEYS)
 
 
 def parse(argument: str, sweeping: bool = False) -> Override:

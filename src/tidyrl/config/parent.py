@@ -14,3 +14,13 @@ def parent_of(config: TrainConfig) -> Checkpoint | None:
     if config.init_from:
         return find_checkpoint(config.init_from, "train.init_from").checkpoint.for_acting()
     return None
+
+
+def with_buffer(checkpoint: Checkpoint, key: str) -> Checkpoint:
+    """For training on from it."""
+    if not checkpoint.has_pieces:
+        raise UserError(
+            f"{key}: {checkpoint.folder} is apart from its replay buffer. Give the train folder. "
+            "MLflow has the buffer only with train.upload_buffer=true; train.init_from needs none."
+        )
+    return checkpoint

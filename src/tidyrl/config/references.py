@@ -11,7 +11,7 @@ from tidyrl.support.nested import texts_in
 from tidyrl.support.plugins import Reference, load_named
 
 _NAMES_CODE = re.compile(r"[^\W\d][\w.]*:[^\W\d]")
-_PATHS = ("train.resume", "train.init_from")
+_PATHS = ("train.resume", "train.init_from", *builtin.PATH_KEYS)
 
 
 def references(settings: Mapping[str, Any]) -> list[Reference]:

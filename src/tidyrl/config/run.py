@@ -15,7 +15,18 @@ from tidyrl.training.config import RunConfig
 # Whatever else has a name at the top of the config, or may come to.
 _TAKEN = {
     *(each.name for each in fields(RunConfig)),
-    *("eval", "export", "out", "env_dir", "checkpoint", "policy", "trust", "stamp", "hydra"),
+    *(
+        "eval",
+        "export",
+        "record",
+        "out",
+        "env_dir",
+        "checkpoint",
+        "policy",
+        "trust",
+        "stamp",
+        "hydra",
+    ),
     *dir(RunConfig),
 }
 
@@ -62,7 +73,7 @@ def algorithm_of(values: Mapping[str, Any]) -> tuple[str, str, type]:
     algorithm = algorithm_class(name)
     section = algorithm.section or algorithm.__name__.lower()
     config = _as_dataclass(algorithm.Config, f"algo: {name}")
-    namesake = builtin.ALGORITHMS.get(section)
+    namesake = builtin.ALGORITHMS[section] if section in builtin.ALWAYS_THERE else None
     if section in _TAKEN or (
         namesake and not issubclass(config, load_named(namesake.config, "algo"))
     ):

@@ -72,6 +72,10 @@ class ActionSpec:
         """Where each branch lies in a mask, or in a row of log-probabilities."""
         return tuple(slice(*ends) for ends in pairwise(accumulate(self.branches, initial=0)))
 
+    def has_choice(self, mask: np.ndarray) -> np.ndarray:
+        """For each mask [..., choices], whether every branch has a legal action."""
+        return np.all([mask[..., columns].any(axis=-1) for columns in self.slices], axis=0)
+
     @cached_property
     def _is_plain_choice(self) -> bool:
         return self.start == (0,) and self.parts == (ActionPart("", (), "int64", False),)

@@ -69,6 +69,10 @@ class Task(ABC):
         """Top-level modules that the env uses, beyond what its source shows."""
         return set()
 
+    def spaces(self) -> Sequence[Any]:
+        """Its Gymnasium spaces of observations and of actions, if it has any."""
+        return ()
+
     @property
     def is_alone(self) -> bool:
         """Whether an env must be closed before another is made."""

@@ -1,4 +1,4 @@
-"""Evaluation's settings."""
+"""The settings of evaluating a policy, and of recording it."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -27,3 +27,11 @@ class EvalConfig:
     hints: ClassVar[dict[str, str]] = {
         "baselines": "true, false, or a list such as [random,my_module:rule]"
     }
+
+
+@dataclass(frozen=True)
+class RecordConfig:
+    # Training episodes to save.
+    episodes: int = bounded(100, ge=1, le=1_000_000)
+    # Whether a checkpoint takes its likeliest action, or samples one.
+    greedy: bool = True

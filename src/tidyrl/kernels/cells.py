@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidyrl.core.step import Array
-from tidyrl.kernels.layers import ONE, add_gradient, input_error, linear, transposed
+from tidyrl.kernels.layers import ONE, add_gradient, input_error, linear, transposed, weight_of
 from tidyrl.kernels.maths import sigmoid, tanh
 from tidyrl.kernels.product import empty, multiply
 from tidyrl.support.compiled import compiled
@@ -75,7 +75,7 @@ def unroll_backward(
 ) -> Array:
     """From the error of the outputs, which is overwritten, to that of the inputs."""
     count, width, lstm = first.shape[1], cell[1].inputs, _is_lstm(cell)
-    back = transposed(weights, cell[1])
+    back = transposed(weight_of(weights, cell[1]))
     drive_error = empty(len(error), cell[1].outputs)
     recalled_error = drive_error if lstm else empty(len(error), cell[1].outputs)
     # The errors of the hidden state and of an LSTM's cell, as the next step met them.

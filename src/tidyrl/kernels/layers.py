@@ -17,7 +17,7 @@ ZERO, ONE = np.float32(0), np.float32(1)
 
 
 @compiled
-def _weight(flat: Array, layer: np.record) -> Array:
+def weight_of(flat: Array, layer: np.record) -> Array:
     end = layer.weight + layer.outputs * layer.inputs
     return flat[layer.weight : end].reshape(layer.inputs, layer.outputs)
 
@@ -30,16 +30,16 @@ def _bias(flat: Array, layer: np.record) -> Array:
 @compiled
 def linear(weights: Array, layer: np.record, inputs: Array) -> Array:
     outputs = empty(len(inputs), layer.outputs)
-    multiply(outputs, inputs, _weight(weights, layer), _bias(weights, layer))
+    multiply(outputs, inputs, weight_of(weights, layer), _bias(weights, layer))
     return outputs
 
 
 @compiled
 def add_gradient(gradient: Array, layer: np.record, inputs: Array, error: Array) -> None:
     """`error` is that of the layer's outputs."""
-    weight = _weight(gradient, layer)
+    weight = weight_of(gradient, layer)
     if layer.outputs < 16 <= layer.inputs:  # A head fills more lanes when it lies on its side.
-        turned = transposed(gradient, layer)
+        turned = transposed(weight)
         multiply(turned, error.T, inputs, turned)
         for row in range(layer.inputs):
             for column in range(layer.outputs):
@@ -50,18 +50,27 @@ def add_gradient(gradient: Array, layer: np.record, inputs: Array, error: Array)
 
 
 @compiled
-def transposed(weights: Array, layer: np.record) -> Array:
-    weight, turned = _weight(weights, layer), empty(layer.outputs, layer.inputs)
-    for row in range(layer.outputs):
-        for column in range(layer.inputs):
-            turned[row, column] = weight[column, row]
+def transposed(matrix: Array) -> Array:
+    """In bands of rows, each of which stays in the cache until it has been read across."""
+    (rows, columns), band = matrix.shape, 8
+    turned = empty(columns, rows)
+    for first in range(0, rows, band):
+        for column in range(np.uint64(columns)):
+            for row in range(np.uint64(first), np.uint64(min(first + band, rows))):
+                turned[column, row] = matrix[row, column]
     return turned
 
 
 @compiled
 def input_error(weights: Array, layer: np.record, error: Array) -> Array:
-    earlier = empty(len(error), layer.inputs)
-    multiply(earlier, error, transposed(weights, layer), np.zeros((1, layer.inputs), np.float32))
+    """error @ weight.T. It turns whichever has fewer values, which changes no sum."""
+    weight, rows = weight_of(weights, layer), len(error)
+    if rows >= 16 and rows * (layer.inputs + layer.outputs) < weight.size:
+        turned = empty(layer.inputs, rows)
+        multiply(turned, weight, transposed(error), np.zeros((1, rows), np.float32))
+        return transposed(turned)
+    earlier = empty(rows, layer.inputs)
+    multiply(earlier, error, transposed(weight), np.zeros((1, layer.inputs), np.float32))
     return earlier
 
 
@@ -87,13 +96,29 @@ def mlp_backward(
 ) -> None:
     """`values` is what `mlp` returned, and `error`, which is overwritten, is that of the last."""
     for depth in range(len(layers) - 1, -1, -1):
-        flat, outputs = error.ravel(), values[depth + 1].ravel()
-        if tanh:
-            for index in range(len(flat)):
-                flat[index] *= ONE - outputs[index] * outputs[index]
-        else:
-            for index in range(len(flat)):
-                flat[index] *= ONE if outputs[index] > ZERO else ZERO
+        _through_activation(tanh, values[depth + 1], error)
         add_gradient(gradient, layers[depth], values[depth], error)
         if depth:
             error = input_error(weights, layers[depth], error)
+
+
+@compiled
+def mlp_input_error(
+    weights: Array, layers: Array, tanh: bool, values: list[Array], error: Array
+) -> Array:
+    """As `mlp_backward`, for the error of the inputs in place of the weights' gradient."""
+    for depth in range(len(layers) - 1, -1, -1):
+        _through_activation(tanh, values[depth + 1], error)
+        error = input_error(weights, layers[depth], error)
+    return error
+
+
+@compiled
+def _through_activation(tanh: bool, activated: Array, error: Array) -> None:
+    flat, outputs = error.ravel(), activated.ravel()
+    if tanh:
+        for index in range(len(flat)):
+            flat[index] *= ONE - outputs[index] * outputs[index]
+    else:
+        for index in range(len(flat)):
+            flat[index] *= ONE if outputs[index] > ZERO else ZERO

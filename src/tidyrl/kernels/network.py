@@ -44,7 +44,11 @@ class Tower(NamedTuple):
 
 @compiled
 def prepare(net: Network, observations: Array, rows: Array) -> Array:
-    source, scaling = net.source, net.scaling
+    return standardise(net.source, net.scaling, observations, rows)
+
+
+@compiled
+def standardise(source: Array, scaling: Array, observations: Array, rows: Array) -> Array:
     category, mean, scale, limit = scaling[0], scaling[1], scaling[2], scaling[3]
     inputs = np.empty((len(rows), len(source)), np.float32)
     for row in range(len(rows)):
@@ -70,6 +74,13 @@ def actor(net: Network, inputs: Array, first: Array, memory: Array) -> tuple[Tow
     tower = _tower(net, net.actor, actions, inputs, first, memory, np.int64(0))
     head = linear(net.weights, net.actor[-1], tower.features)
     return tower, head, per_action.logits(tower.encoded[-1], head) if actions else head
+
+
+@compiled
+def actor_step(net: Network, observations: Array, rows: Array) -> tuple[Tower, Array, Array]:
+    """`actor` on these rows of the observations, for a network without memory."""
+    first, memory = np.zeros((1, len(rows)), np.bool_), np.empty((len(rows), 0), np.float32)
+    return actor(net, prepare(net, observations, rows), first, memory)
 
 
 @compiled

@@ -3,6 +3,7 @@
 numpy's Gumbel and normal draws go through the C library's `log`, and these through our own.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,19 @@ class RowNoise:
 
     def load_state_dict(self, state: State) -> None:
         self.states = state["states"].copy()
+
+
+class FlatNoise(RowNoise):
+    """One stream, for batches of any size."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        super().__init__(rng, 1)
+
+    def gumbel(self, size: tuple[int, ...]) -> Array:
+        return super().gumbel((1, math.prod(size))).reshape(size)
+
+    def standard_normal(self, size: tuple[int, ...], dtype: Any = np.float64) -> Array:
+        return super().standard_normal((1, math.prod(size)), dtype).reshape(size)
 
 
 @compiled

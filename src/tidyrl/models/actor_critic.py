@@ -17,6 +17,9 @@ from tidyrl.models.heads import Distribution, Heads
 from tidyrl.models.inputs import Inputs
 from tidyrl.models.memory import CELLS
 
+# How the names of the weights begin that only the critic has.
+CRITIC = ("critic.", "value.")
+
 
 class Features(NamedTuple):
     common: Tensor  # [N, width]
@@ -77,6 +80,8 @@ class ActorCritic(Actor):
         self.memory_size, self.feature_size = self.actor.memory_size, self.actor.width
         # What `evaluate` carries: the actor's memory, then the critic's.
         self.joint_memory_size = self.memory_size + (self.critic.memory_size if self.critic else 0)
+        # Whether `start_from` has left a trained actor beside an untrained critic.
+        self.has_new_critic = False
         self.eval()
 
     @property
@@ -107,9 +112,9 @@ class ActorCritic(Actor):
         return Outputs(distribution, self.value(critic.common)[:, 0], memory, actor.common)
 
     def start_from(self, weights: dict[str, Array]) -> None:
-        """It keeps its own critic if either of the two has none."""
-        parts = ("critic.", "value.")
-        own = {name: array for name, array in self.weights().items() if name.startswith(parts)}
-        if not (own and "value.weight" in weights):
-            weights = {k: array for k, array in weights.items() if not k.startswith(parts)} | own
+        """It keeps its own critic, unless the other has one of the same kind."""
+        own = {name: array for name, array in self.weights().items() if name.startswith(CRITIC)}
+        self.has_new_critic = own.keys() != {name for name in weights if name.startswith(CRITIC)}
+        if self.has_new_critic:
+            weights = {k: array for k, array in weights.items() if not k.startswith(CRITIC)} | own
         self.load_weights(weights)

@@ -94,11 +94,16 @@ class Heads(nn.Module):
         self.linear = orthogonal(nn.Linear(width, self.split + len(spec.low)), gain=0.01)
         self.log_std = nn.Parameter(torch.full((len(spec.low),), log_std), bool(spec.low))
 
-    def forward(self, features: Tensor, per_action: Tensor | None, mask: Tensor) -> Distribution:
+    def outputs(self, features: Tensor, per_action: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The logits, before any mask, and the means."""
         outputs = self.linear(features)
         logits, mean = outputs[:, : self.split], outputs[:, self.split :]
         if per_action is not None:
             logits = (per_action * logits[:, None]).sum(dim=2)
+        return logits, mean
+
+    def forward(self, features: Tensor, per_action: Tensor | None, mask: Tensor) -> Distribution:
+        logits, mean = self.outputs(features, per_action)
         if self.spec.branches:
             logits = torch.where(mask, logits, ILLEGAL)
             logits = join([logits[:, columns].log_softmax(dim=1) for columns in self.spec.slices])

@@ -9,7 +9,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from tidyrl.checkpoints.checkpoint import CHAIN, HISTORY, LOG, MANIFEST, Checkpoint, DamagedError
+from tidyrl.checkpoints.checkpoint import (
+    CHAIN,
+    CHECKPOINTS,
+    HISTORY,
+    LOG,
+    MANIFEST,
+    PIECES,
+    Checkpoint,
+    DamagedError,
+)
 from tidyrl.checkpoints.history import TIMINGS, Entry, History
 from tidyrl.checkpoints.history_log import traces_in
 from tidyrl.checkpoints.run_folder import (
@@ -22,8 +31,8 @@ from tidyrl.checkpoints.run_folder import (
     results_of,
     tables_of,
 )
-from tidyrl.checkpoints.store import CHECKPOINTS, folder_of
-from tidyrl.support.files import LITTER, csv_text, digest, is_plain_file, read_json
+from tidyrl.checkpoints.store import folder_of
+from tidyrl.support.files import LITTER, csv_text, digest, hash_folder, is_plain_file, read_json
 from tidyrl.support.project import HIDDEN
 
 _TIMINGS_AND_IDS = {"run_id", "steps_per_s", "seconds", "resumed_from"}
@@ -58,6 +67,7 @@ class Audit:
         for name, entry in entries.items():
             self._check_checkpoint(name, entry)
         if self.finished:
+            self._check_pieces()
             self._check_results()
 
     def _check_inputs(self) -> None:
@@ -150,6 +160,12 @@ class Audit:
         ours = [row for row in self.history.curves if row["step"] <= step]
         return _untimed(ours) == _untimed(history.curves)
 
+    def _check_pieces(self) -> None:
+        """A copy may go without them, since each state has their hashes."""
+        for name, hash_ in hash_folder(self.run.path / PIECES).items():
+            if name != f"{hash_}.safetensors":
+                raise AlteredError(f"{PIECES}/{name} does not match its hash.")
+
     def _check_results(self) -> None:
         for name in FILES:
             if not is_plain_file(self.run.path / name):
@@ -202,6 +218,9 @@ class Audit:
         known |= {
             f"{name}/{path}" for name, each in self.checkpoints.items() for path in each.files
         }
+        parent = [self._open("parent", with_history=False)] if self.record.parent else []
+        states = (*self.checkpoints.values(), *parent)
+        known |= {f"{PIECES}/{path.name}" for each in states for path in each.pieces}
         known |= {LOG} if self._traces else set()
         if others := list(_others(self.run.path, known)):
             yield f"files that training does not vouch for: {', '.join(others)}"

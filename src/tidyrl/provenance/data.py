@@ -1,4 +1,4 @@
-"""The files that an env reads. A record holds their hashes, and never a copy."""
+"""The files that a run reads. A record holds their hashes, and never a copy."""
 
 import os
 import sys
@@ -44,9 +44,14 @@ def describe_data(envs: Sequence[EnvConfig], opened: Opened) -> dict[str, DataSe
             place, opened.read - opened.written
         )
         if name in declared or not (is_output or Path.cwd().is_relative_to(place)):
-            found[name] = hash_data(name)
-            found[name].dvc = pointer_of(name, found[name].size)
+            found[name] = described(name)
     return found
+
+
+def described(name: str) -> DataSet:
+    data = hash_data(name)
+    data.dvc = pointer_of(name, data.size)
+    return data
 
 
 def undeclared(env: EnvConfig, data: Collection[str], opened: Opened) -> list[str]:

@@ -14,7 +14,7 @@ from tidyrl.support.state import STATE_FILES
 # Settings that change no result, and so may change between a stop and its resume.
 FREE = (
     *("env.workers", "env.trainer_share", "env.timeout"),
-    *("train.keep_last", "train.keep_mb", "train.rank_timeout"),
+    *("train.keep_last", "train.keep_mb", "train.upload_buffer", "train.rank_timeout"),
 )
 # So does this one, in a portable run.
 THREADS = "train.threads"

@@ -25,7 +25,8 @@ class Stretch(NamedTuple):
 def stretches_of(audit: Audit, last_step: int) -> list[Stretch]:
     """A run that cannot be proved is one stretch, as is one of format 1."""
     hashed = {e["step"] for e in audit.entries if "state_sha256" in e and "validation_due" not in e}
-    stored = {} if audit.record.unprovable else {c.step: c for c in audit.checkpoints.values()}
+    starts = () if audit.record.unprovable else audit.checkpoints.values()
+    stored = {each.step: each for each in starts if each.has_pieces}
     steps = sorted(step for step in hashed & stored.keys() if step < last_step)
     ends = zip([audit.history.first_step, *steps], [*steps, last_step], strict=True)
     return [Stretch(stored[a] if a in steps else None, a, b) for a, b in ends]

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import PREVIEW, SPEC
-from tidyrl.config.limits import check_memory
+from tidyrl.config.limits import check_fit, check_memory
 from tidyrl.config.run import phase_envs
 from tidyrl.core.errors import UserError
 from tidyrl.core.seeding import Split
@@ -39,6 +39,7 @@ def build_env(
         with closing(task.bare("validation", 1)) as env:
             bare_spec = env.spec
         spec = Chain(config.env.filters, bare_spec, 1).spec
+        check_fit(config, spec)
         check_memory(config, spec)
         _check_variants(config, task, bare_spec)
 

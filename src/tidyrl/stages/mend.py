@@ -44,5 +44,7 @@ def _train_best_again(config: Config, run: RunFolder, record: Provenance, histor
         ) as training,
     ):
         if history.best in train_again(training, history.checkpoints, step):
+            best = Checkpoint.open(folder_of(training.checkpoints.folder, step))
+            best.copy_pieces_to(run.path)
             with atomic_folder(folder_of(run.checkpoints, step)) as folder:
-                Checkpoint.open(folder_of(training.checkpoints.folder, step)).copy_whole_to(folder)
+                best.copy_whole_to(folder)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.protocols import Policy
 from tidyrl.core.seeding import Split
+from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition, play_steps
@@ -38,14 +40,9 @@ class Episodes:
         self, task: Task, name: str, player: Any, rng: np.random.Generator | None = None
     ) -> Generator[Transition, None, None]:
         """A function meets the bare env, because filters belong to a trained policy."""
-        is_function = not hasattr(player, "act")
-        task = task.unfiltered() if is_function else task
+        task = task if hasattr(player, "act") else task.unfiltered()
         with closing(task.make(self.split, task.rows(min(self.count, ROWS)))) as env:
-            if isinstance(player, Actor):
-                player.check_fit(env.spec)
-            if player is RandomPolicy:
-                player = RandomPolicy(env.spec.action, self.seed)
-            policy = FunctionPolicy(player, env.spec, name) if is_function else player
+            policy = as_policy(player, env.spec, name, self.seed)
             with Progress(f"Playing {name}", self.count, "episodes") as progress:
                 yield from counted(play_steps(env, policy, self.count, rng, self.first), progress)
 
@@ -53,6 +50,14 @@ class Episodes:
         self, task: Task, name: str, player: Any, warn: Callable[[str], None] = lambda _: None
     ) -> dict[str, Array]:
         return filled(tabulate(self.play(task, name, player), self.count, self.first), warn)
+
+
+def as_policy(player: Any, spec: EnvSpec, name: str, seed: int) -> Policy:
+    if isinstance(player, Actor):
+        player.check_fit(spec)
+    if player is RandomPolicy:
+        return RandomPolicy(spec.action, seed)
+    return player if hasattr(player, "act") else FunctionPolicy(player, spec, name)
 
 
 class Baselines:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import INPUTS, RunFolder
 from tidyrl.checkpoints.store import folders_in
+from tidyrl.config.parent import with_buffer
 from tidyrl.config.references import references
 from tidyrl.core.errors import UserError
 from tidyrl.provenance.audit import Audit, first_difference
@@ -86,6 +87,10 @@ class Rechecker:
         write_files(clean.path / TRACES, traces := audit.traces(stretch.first_step, last))
         if stretch.start:
             stretch.start.copy_whole_to(clean.path / START)
+            stretch.start.copy_pieces_to(clean.path)
+        elif audit.record.settings["train"]["resume"]:
+            parent = with_buffer(Checkpoint.open(audit.run.path / "parent"), "REF")
+            parent.copy_pieces_to(clean.path)
         command = [sys.executable, "-P", "-m", "tidyrl.stages.retrain", str(clean.path), str(last)]
         output = None if shown else subprocess.DEVNULL
         if subprocess.run(command, env=variables, stdout=output).returncode:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from mlflow.entities import LoggedModel
 
+from tidyrl import builtin
 from tidyrl.checkpoints.run_folder import run_of
 from tidyrl.core.seeding import SPLITS
 from tidyrl.core.step import Array
@@ -14,6 +15,7 @@ from tidyrl.exporters.graphs import example_of
 from tidyrl.exporters.guard import guarded
 from tidyrl.exporters.model_card import Scores, render_card, scores_table
 from tidyrl.stages.trained import Trained
+from tidyrl.support.nested import flatten
 from tidyrl.tracking import registry
 from tidyrl.tracking.attachments import latest_test
 from tidyrl.tracking.logged_model import log_model
@@ -62,12 +64,13 @@ def _card(graph: bytes, trained: Trained, scores: Sequence[Scores]) -> str:
     env, (inputs, outputs) = settings["env"], example_of(graph, trained.task)
     own: dict[str, Any] = {split: env.get(split, {}).get("kwargs", {}) for split in SPLITS}
     splits = {split: env.get("kwargs", {}) | more for split, more in own.items()}
+    only_taught = len(checkpoint.data) == len(flatten(settings).keys() & builtin.PATH_KEYS)
     return render_card(
         **{key: settings[key] for key in ("task", "algo", "seed", "env")},
         step=checkpoint.step,
         splits=splits if any(splits.values()) else {},
         data=checkpoint.data,
-        held_out=any(own.values()) or ":" in env["kind"],
+        held_out=any(own.values()) or ":" in env["kind"] or only_taught,
         scores=scores,
         inputs=inputs,
         outputs=outputs,

@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tidyrl import builtin
-from tidyrl.algorithms.config import AlgorithmConfig
 from tidyrl.checkpoints.checkpoint import Checkpoint, acting_settings
 from tidyrl.checkpoints.run_folder import PREVIEW, SPEC, DataSet, Provenance, RunFolder, data_of
+from tidyrl.config.limits import hooks_of
 from tidyrl.config.references import modules_named_in, references
 from tidyrl.config.run import phase_envs
 from tidyrl.config.schema import Config
@@ -21,7 +21,13 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.task import open_task
 from tidyrl.provenance import machine
-from tidyrl.provenance.data import check_declared, describe_data, explain_changes, undeclared
+from tidyrl.provenance.data import (
+    check_declared,
+    describe_data,
+    described,
+    explain_changes,
+    undeclared,
+)
 from tidyrl.provenance.own_code import doubt_about, find_own_code, unrecorded
 from tidyrl.stages.build_env import build_env
 from tidyrl.support import source
@@ -94,10 +100,7 @@ def describe_run(
 
 
 def _is_compiled(config: RunConfig, spec: EnvSpec) -> bool:
-    settings = config.algorithm
-    return isinstance(settings, AlgorithmConfig) and settings.is_compiled(
-        config.model, spec, config.device
-    )
+    return hooks_of(config).is_compiled(config.model, spec, config.device)
 
 
 def _data(config: Config, opened: Opened) -> dict[str, DataSet]:
@@ -115,7 +118,7 @@ def _data(config: Config, opened: Opened) -> dict[str, DataSet]:
             "Validation and test get the same data as training. "
             "To hold some out, set env.validation.kwargs and env.test.kwargs."
         )
-    return data
+    return data | {name: described(name) for name in hooks_of(config).data()}
 
 
 def _always_run(config: RunConfig) -> list[str]:
@@ -131,7 +134,7 @@ def _load_plugins(config: RunConfig, spec: EnvSpec) -> bool:
     """That shows their mistakes, and what they import. Returns whether one builds the model."""
     load_callbacks(config.train.callbacks)
     if all(each.key.startswith(("env.", "task")) for each in references(config.recorded())):
-        return False  # which spares importing torch
+        return hooks_of(config).own_model  # which spares importing torch
     from tidyrl.algorithms.algorithm import Algorithm, algorithm_class
     from tidyrl.training.assembly import build_model
 

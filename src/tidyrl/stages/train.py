@@ -23,7 +23,7 @@ from tidyrl.checkpoints.run_folder import (
     results_of,
 )
 from tidyrl.checkpoints.store import folders_in, latest_whole
-from tidyrl.config.parent import parent_of
+from tidyrl.config.parent import parent_of, with_buffer
 from tidyrl.config.run import phase_envs
 from tidyrl.config.schema import Config
 from tidyrl.config.yaml_files import out_of_date
@@ -106,6 +106,8 @@ def train(config: Config, job: Job) -> dict[str, Any]:
                 say(f"Skipping {job.name}: it finished as run {earlier}.")
                 return read_json(out / SUMMARY) | {"out": str(out)}
             run = stack.enter_context(claim(snapshot, config.out))
+        if parent and config.train.resume:
+            parent.copy_pieces_to(run.path)
 
         record = run.record()
         for each in machines:
@@ -128,7 +130,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
                 run.complete(record, training.history, summary)
                 output.publish_run(run)
             if not tracker.is_deleted:
-                tracker.deliver(run.path, summary)
+                tracker.deliver(run.path, summary, config.train.upload_buffer)
                 if job.log_model:
                     _log_model(config, out, job)
                 tracker.end("FINISHED")
@@ -162,6 +164,8 @@ def _parent(config: Config) -> Checkpoint | None:
             f"train.total_steps={config.train.total_steps}: the run that train.resume extends is "
             f"already at step {parent.step}. Ask for more."
         )
+    if config.train.resume:
+        with_buffer(parent, "train.resume").check_pieces()
     return parent
 
 

@@ -1,6 +1,9 @@
 """Weights and state on disk, as safetensors and JSON. Data only, never a pickle."""
 
 import json
+import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +11,9 @@ import numpy as np
 
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
+from tidyrl.support.files import sha256, write_atomically
 from tidyrl.support.nested import from_json, spell_keys
+from tidyrl.support.pieces import Piece, piece_file
 
 WEIGHTS_FILE = "weights.safetensors"
 _ARRAYS_FILE = "state.safetensors"
@@ -16,19 +21,40 @@ _TREE_FILE = "state.json"
 STATE_FILES = (WEIGHTS_FILE, _ARRAYS_FILE, _TREE_FILE)
 
 
-def save_state(folder: Path, weights: dict[str, Array], state: State) -> None:
-    tree, arrays = encode_state(state)
+def save_state(
+    folder: Path, weights: dict[str, Array], state: State, pieces: Path | None = None
+) -> None:
+    """`pieces` is the folder for the state's pieces, if they are not to lie beside it."""
+    tree, arrays = encode_state(state, partial(_store, pieces or folder))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _TREE_FILE).write_text(tree, encoding="utf-8")
     (folder / _ARRAYS_FILE).write_bytes(encode_arrays(arrays))
     (folder / WEIGHTS_FILE).write_bytes(encode_arrays(weights))
 
 
-def encode_state(state: State) -> tuple[str, dict[str, Array]]:
-    """As JSON, in which a mark stands for each of the arrays."""
+def _store(folder: Path, piece: Piece) -> str:
+    if not (piece.sha256 and piece_file(folder, piece.sha256).exists()):
+        piece.sha256 = sha256(data := encode_arrays(piece.read()))
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(piece_file(folder, piece.sha256), data)
+    return piece.sha256
+
+
+def pieces_named(folder: Path) -> list[str]:
+    """Their hashes. A damaged state names as many as can still be made out."""
+    text = (folder / _TREE_FILE).read_bytes() if (folder / _TREE_FILE).is_file() else b""
+    return [each.decode() for each in re.findall(rb'\{"\$piece": "([0-9a-f]{64})"\}', text)]
+
+
+def encode_state(
+    state: State, store: Callable[[Piece], str] = lambda _: ""
+) -> tuple[str, dict[str, Array]]:
+    """As JSON, in which a mark stands for each of the arrays and pieces."""
     arrays: dict[str, Array] = {}
 
     def set_aside(value: Any) -> dict[str, str]:
+        if isinstance(value, Piece):
+            return {"$piece": store(value)}
         mark = "$scalar" if isinstance(value, np.generic) else "$array"
         if hasattr(value, "detach"):
             mark, value = "$tensor", value.detach().cpu().numpy()
@@ -44,14 +70,17 @@ def load_weights(folder: Path) -> dict[str, Array]:
     return _read_arrays(folder / WEIGHTS_FILE)
 
 
-def load_state(folder: Path) -> State:
+def load_state(folder: Path, pieces: Path | None = None) -> State:
     arrays = _read_arrays(folder / _ARRAYS_FILE)
+    files = {name: piece_file(pieces or folder, name) for name in pieces_named(folder)}
 
     def put_back(node: dict[str, Any]) -> Any:
         if "$tensor" in node:
             import torch
 
             return torch.from_numpy(arrays[node["$tensor"]])
+        if "$piece" in node:
+            return Piece(partial(_read_arrays, files[node["$piece"]]), node["$piece"])
         if "$scalar" in node:
             return arrays[node["$scalar"]][()]
         return arrays[node["$array"]] if "$array" in node else node

@@ -10,7 +10,7 @@ from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, results_of, run_of
 from tidyrl.support.console import say
 from tidyrl.support.files import read_json
-from tidyrl.tracking.run_tags import log_datasets, log_results, name_of, record_tags
+from tidyrl.tracking.run_tags import log_datasets, log_results, log_run_folder, name_of, record_tags
 from tidyrl.tracking.store import Store, safe_name
 
 
@@ -46,7 +46,7 @@ def _rebuild(store: Store, home: str, run: RunFolder) -> None:
     store.client.log_batch(home, points)
     with tempfile.TemporaryDirectory(prefix="tidyrl-run-") as folder:
         run.copy_to(Path(folder))
-        store.client.log_artifacts(home, folder, "train")
+        log_run_folder(store, home, Path(folder), record.config["train"].get("upload_buffer"))
     best_by = read_json(run.path / SUMMARY).get("best_by", "return")
     log_results(store, home, results_of(history, record) | {"best_by": best_by})
     say(f"Rebuilt the run in {run.path} as MLflow run {home}.")

@@ -4,10 +4,12 @@ import json
 import re
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
+from tidyrl.checkpoints.checkpoint import PIECES
 from tidyrl.checkpoints.run_folder import Provenance
 from tidyrl.provenance.identity import identity_of
 from tidyrl.support.nested import as_typed
@@ -73,3 +75,16 @@ def log_results(store: Store, run_id: str, summary: Mapping[str, Any]) -> None:
     for key, value in tags.items():
         if value:
             store.client.set_tag(run_id, key, value)
+
+
+def log_run_folder(store: Store, run_id: str, folder: Path, with_buffer: bool | None) -> None:
+    """As the artifact train/."""
+    if with_buffer or not (pieces := folder / PIECES).exists():
+        store.client.log_artifacts(run_id, str(folder), "train")
+        return
+    for path in sorted({*folder.iterdir(), *pieces.parent.iterdir()} - {pieces, pieces.parent}):
+        place = Path("train", path.relative_to(folder))
+        if path.is_dir():
+            store.client.log_artifacts(run_id, str(path), place.as_posix())
+        else:
+            store.client.log_artifact(run_id, str(path), place.parent.as_posix())

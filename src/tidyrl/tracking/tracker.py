@@ -21,7 +21,7 @@ from tidyrl.tracking.errors import (
     tracking_errors,
     without_passwords,
 )
-from tidyrl.tracking.run_tags import log_datasets, log_results
+from tidyrl.tracking.run_tags import log_datasets, log_results, log_run_folder
 from tidyrl.tracking.store import Store, is_on_server, safe_name
 
 FLUSH_SECONDS = 5
@@ -155,10 +155,10 @@ class MlflowTracker:
         with tracking_errors():
             self._send()
 
-    def deliver(self, folder: Path, summary: Mapping[str, Any]) -> None:
+    def deliver(self, folder: Path, summary: Mapping[str, Any], with_buffer: bool) -> None:
         """Send the finished run's folder."""
         with tracking_errors():
-            self.store.client.log_artifacts(self.run_id, str(folder), "train")
+            log_run_folder(self.store, self.run_id, folder, with_buffer)
             log_results(self.store, self.run_id, summary)
 
     def end(self, status: str, cause: str | None = None) -> None:

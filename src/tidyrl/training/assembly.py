@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from threadpoolctl import threadpool_limits
 
 from tidyrl.algorithms.algorithm import Setup, algorithm_class
@@ -64,7 +65,7 @@ def assemble(
         stack.enter_context(thread_setting(settings.threads))
         stack.enter_context(threadpool_limits(threads))
         stack.enter_context(torch_settings(config.device, threads))
-        habits = habits_in(read_json(run.path / SPEC))
+        habits = habits_in(facts := read_json(run.path / SPEC))
         task = open_task(envs[0], run.path / "env", factory, habits=habits)
         # torch's further threads keep their cores busy while they wait. A callback or a factory
         # may share variables with the env, which it could not do with a worker's.
@@ -82,9 +83,16 @@ def assemble(
                 model.start_from(load_weights(run.path / "parent"))
             starts = [phase.step for phase in settings.phases]
             collector = Collector(env, starts, replays=habits.may_replay)
-            warm = bool(settings.init_from)
             setup = Setup(
-                model, collector, config.seed, settings.total_steps, task.score, warm, group
+                model,
+                collector,
+                config.seed,
+                settings.total_steps,
+                task.score,
+                warm_start=bool(settings.init_from),
+                group=group,
+                filters=config.env.filters,
+                bare_spec=TypeAdapter(EnvSpec).validate_python(facts["bare_spec"]),
             )
             learner = algorithm(config.algorithm, setup)
             makers = load_callbacks(() if group.rank else settings.callbacks)

@@ -30,6 +30,8 @@ class TrainConfig:
     keep_last: int = bounded(3, ge=1)
     # The disk budget in MB for earlier states, from which `reproduce` can retrain single stretches.
     keep_mb: float = bounded(64.0, ge=0, le=10**9)
+    # Whether MLflow's copy of the run includes its replay buffer.
+    upload_buffer: bool = False
     # Greedy episodes in each validation.
     validation_episodes: int = bounded(16, ge=1)
     # The episode result that picks the best checkpoint; by default the task's score.

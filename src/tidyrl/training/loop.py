@@ -98,7 +98,8 @@ class Training:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """A callback that the checkpoint knows nothing of starts afresh."""
-        state = load_state(checkpoint.folder)
+        checkpoint.check_pieces()
+        state = load_state(checkpoint.folder, checkpoint.pieces_folder)
         for name, saved in state.pop(_CALLBACKS, {}).items():
             if name in self.callbacks:
                 self.callbacks[name].load_state_dict(saved)

@@ -10,7 +10,8 @@ from helpers import CARTPOLE, read_json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidyrl.algorithms.common.compiled_policy import draw_weights, update_normaliser
+from tidyrl.algorithms.common.compiled_inputs import update_normaliser
+from tidyrl.algorithms.common.compiled_policy import draw_weights
 from tidyrl.algorithms.common.rollout import Batch
 from tidyrl.algorithms.ppo.compiled_gradients import CompiledGradients
 from tidyrl.algorithms.ppo.config import PPOConfig

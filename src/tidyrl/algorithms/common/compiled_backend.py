@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tidyrl.algorithms.common.backend import Decision, TorchBackend
-from tidyrl.algorithms.common.compiled_policy import CompiledPolicy, update_normaliser
+from tidyrl.algorithms.common.compiled_policy import CompiledPolicy
 from tidyrl.algorithms.common.rollout import Rollout
 from tidyrl.core.step import Action, Array, Observation
 from tidyrl.kernels import acting
@@ -21,7 +21,7 @@ class CompiledBackend(TorchBackend):
     def __init__(self, model: ActorCritic) -> None:
         super().__init__(model)
         self.policy = CompiledPolicy(model)
-        self.network, self.flat = self.policy.network, self.policy.flat
+        self.network, self.flat = self.policy.network, self.policy.inputs.flat
         self.continuous = len(model.spec.action.low)
         # Each kernel runs once now, so that compiling it does not count as time spent learning.
         blank, noise = self.blank_batch(), RowNoise(np.random.default_rng(0), 1)
@@ -40,11 +40,10 @@ class CompiledBackend(TorchBackend):
         return np.array(rows)
 
     def update_normaliser(self, observation: Observation) -> None:
-        update_normaliser(self.model.inputs, observation)
-        self.follow_normaliser()
+        self.policy.inputs.update(observation)
 
     def follow_normaliser(self) -> None:
-        self.policy.follow_normaliser()
+        self.policy.inputs.follow_normaliser()
 
     def decide(
         self, observation: Observation, action_mask: Array, memory: Array, noise: Noise

@@ -5,36 +5,34 @@ Nothing here lets torch round a number, so the results are the same on every CPU
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tidyrl.algorithms.common.compiled_inputs import CompiledInputs
 from tidyrl.core.step import Action, Array, Observation
 from tidyrl.kernels import acting
 from tidyrl.kernels.layers import LAYER
 from tidyrl.kernels.network import Network
 from tidyrl.kernels.noise import RowNoise
-from tidyrl.kernels.statistics import moments, orthonormalise
+from tidyrl.kernels.statistics import orthonormalise
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.heads import TIE
-from tidyrl.models.inputs import Inputs, Normaliser, OneHot
 
 
 class CompiledPolicy:
     def __init__(self, model: ActorCritic) -> None:
-        self.model, self.names, action = model, list(model.inputs.shapes), model.spec.action
+        self.model, self.inputs, action = model, CompiledInputs(model.inputs), model.spec.action
         self.memory_size = model.memory_size
         self.bounds = np.array([action.low, action.high], np.float32)
         weights = join_memory([each for each in model.parameters() if each.requires_grad])
-        source, scaling = _tables(model.inputs)
         self.network = Network(
             weights=weights,
-            source=source,
-            scaling=scaling,
-            actor=_layers(model.actor, model.heads.linear),
-            critic=_layers(model.critic, getattr(model, "value", None)),
+            source=self.inputs.source,
+            scaling=self.inputs.scaling,
+            actor=layers_of(model.actor, model.heads.linear),
+            critic=layers_of(model.critic, getattr(model, "value", None)),
             recurrent=model.memory_size > 0,
             shared=model.config.critic == "shared",
             tanh=model.config.activation == "tanh",
@@ -54,24 +52,11 @@ class CompiledPolicy:
     ) -> tuple[Action, Array]:
         assert rng is None, "It plays greedily. CompiledBackend samples."
         memory = memory.copy()
-        seen = (self.flat(observation), np.ascontiguousarray(mask), memory)
+        seen = (self.inputs.flat(observation), np.ascontiguousarray(mask), memory)
         return Action(*acting.greedy(self.network, self.members, *seen, self.bounds, TIE)), memory
 
-    def follow_normaliser(self) -> None:
-        """Call it when the model's normaliser has changed."""
-        if self.model.config.normalise:
-            self.network.scaling[:] = _tables(self.model.inputs)[1]
 
-    def flat(self, observation: dict[str, Any]) -> Array:
-        """All parts side by side, as the kernels read them."""
-        first = observation[self.names[0]]
-        if len(self.names) == 1 and first.ndim == 2:
-            return np.ascontiguousarray(first, np.float32)
-        rows = [observation[name].reshape(len(first), -1) for name in self.names]
-        return np.concatenate(rows, axis=1, dtype=np.float32, casting="unsafe")
-
-
-def draw_weights(model: ActorCritic, rng: np.random.Generator) -> None:
+def draw_weights(model: nn.Module, rng: np.random.Generator) -> None:
     """The twin of `encoders.orthogonal`, for all of a new model's layers."""
     for layer in model.modules():
         if isinstance(layer, nn.Linear):
@@ -82,18 +67,6 @@ def draw_weights(model: ActorCritic, rng: np.random.Generator) -> None:
             wide[:] = vars(layer)["gain"] * rows
 
 
-def update_normaliser(inputs: Inputs, observation: Observation) -> None:
-    """The twin of `Inputs.update`."""
-    for name, normaliser in inputs.normalisers().items():
-        count, mean, variance = (each.numpy() for each in normaliser.buffers())
-        samples = np.ascontiguousarray(observation[name], np.float32).reshape(-1, len(mean))
-        new_mean, new_variance = moments(samples)
-        count += len(samples)
-        share, shift = len(samples) / count, new_mean - mean
-        mean += share * shift
-        variance += share * (new_variance - variance) + share * (1 - share) * np.square(shift)
-
-
 def join_memory(tensors: Sequence[Tensor]) -> Array:
     """Move the tensors, transposed, into one flat vector, and return numpy's view of it."""
     flat = torch.cat([tensor.detach().t().flatten() for tensor in tensors])
@@ -102,29 +75,13 @@ def join_memory(tensors: Sequence[Tensor]) -> Array:
     return flat.numpy()
 
 
-def _layers(*modules: nn.Module | None) -> Array:
+def layers_of(*modules: nn.Module | None) -> Array:
+    """Where their dense layers lie, once `join_memory` has moved them."""
     inner = (each for module in modules if module for each in module.modules())
     dense = [each for each in inner if isinstance(each, nn.Linear)]
     starts = ((each.weight.storage_offset(), each.bias.storage_offset()) for each in dense)
     sizes = ((each.in_features, each.out_features) for each in dense)
     return np.array([a + b for a, b in zip(starts, sizes, strict=True)], LAYER)
-
-
-def _tables(inputs: Inputs) -> tuple[Array, Array]:
-    """What `inputs` does, as a Network's source and scaling."""
-    tables, start = [], 0
-    for shape, layer in zip(inputs.shapes.values(), inputs.layers, strict=True):
-        width = size = math.prod(shape)
-        fields: list[Any] = [start + np.arange(width), np.nan, 0, 1, np.inf]
-        if isinstance(layer, OneHot):
-            fields[:2], size = (start + layer.element.numpy(), layer.value.numpy()), layer.size
-        elif isinstance(normaliser := layer.normaliser, Normaliser):
-            scale = 1 / np.sqrt(normaliser.variance.numpy() + normaliser.EPSILON)
-            fields[2:] = normaliser.mean.numpy(), scale, normaliser.LIMIT
-        tables.append([np.resize(field, width) for field in fields])
-        start += size
-    source, *numbers = map(np.concatenate, zip(*tables, strict=True))
-    return source.astype(np.uint32), np.array(numbers, np.float32)
 
 
 def _per_action(model: ActorCritic) -> Array:

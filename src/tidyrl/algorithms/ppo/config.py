@@ -43,6 +43,9 @@ class PPOConfig(AlgorithmConfig):
     scale_rewards: bool = True
     # The learner sees rewards clipped to this size. Reported returns never are.
     reward_clip: float | None = bounded(None, gt=0)
+    # When train.init_from gives a policy without a critic: iterations in which only the critic
+    # learns. Over as many again, the policy's steps then grow to their full size.
+    critic_warm_up: int = bounded(10, ge=0)
     # Further terms of the loss, each `module:function` or `module:Class`.
     extra_losses: tuple[Named, ...] = ()
     # Whether to run the network's arithmetic compiled, where the model allows it.

@@ -16,6 +16,7 @@ from tidyrl.algorithms.ppo.extra_losses import load_term
 from tidyrl.algorithms.ppo.gradients import TorchGradients
 from tidyrl.algorithms.ppo.shared_gradients import SharedGradients
 from tidyrl.algorithms.ppo.update import update
+from tidyrl.algorithms.ppo.warm_up import WarmUp
 from tidyrl.core.protocols import Policy, State
 from tidyrl.support.console import say
 
@@ -32,7 +33,7 @@ class PPO(Algorithm):
         self.backend, self.optimiser = self.gradients.backend, self.gradients.optimiser
         self.rollouts = RolloutCollector(setup, config.rollout_steps, self.backend)
         self.reward_scale = RewardScaler(setup.collector.num_envs, config.gamma)
-        self.update_rng = setup.rng("updates")
+        self.update_rng, self.warm_up = setup.rng("updates"), WarmUp(config, setup)
         self.lr_factor = load_schedule(config.lr_schedule, "ppo.lr_schedule")
         self.clip_factor = load_schedule(config.clip_schedule, "ppo.clip_schedule")
 
@@ -57,7 +58,8 @@ class PPO(Algorithm):
 
         # Update. The normaliser moves first, so that the weights are fitted to what they will meet.
         self.backend.update_normaliser(samples.observation)
-        metrics = update(self.gradients, samples, lr, clip, self.update_rng)
+        with self.warm_up.damping(self.steps):
+            metrics = update(self.gradients, samples, lr, clip, self.update_rng)
         return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
 
     @classmethod

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tidyrl.algorithms.common.compiled_policy import CompiledPolicy, update_normaliser
+from tidyrl.algorithms.common.compiled_inputs import update_normaliser
+from tidyrl.algorithms.common.compiled_policy import CompiledPolicy
 from tidyrl.core.protocols import Policy
 from tidyrl.core.step import Array, Observation
 from tidyrl.models.actor_critic import ActorCritic
@@ -49,5 +50,5 @@ class CompiledMembers:
 
     def _with(self, members: Array) -> Policy:
         self.compiled.members = members
-        self.compiled.follow_normaliser()
+        self.compiled.inputs.follow_normaliser()
         return self.compiled

@@ -30,6 +30,10 @@ class Rescale(Filter):
     def action(self, action: Action, rows: Array) -> tuple[Action, Record]:
         return Action(action.discrete, action.continuous * self.scale + self.shift), Record()
 
+    def inverse(self, action: Action) -> Action:
+        scale = np.where(self.scale > 0, self.scale, np.float32(1))
+        return Action(action.discrete, (action.continuous - self.shift) / scale)
+
 
 class Clip(Filter):
     """Keeps continuous actions within the env's bounds, or within narrower ones."""
@@ -48,6 +52,9 @@ class Clip(Filter):
         clipped = action.continuous.clip(self.low, self.high)
         changed = (clipped != action.continuous)[rows]
         return Action(action.discrete, clipped), Record({"filter/clipped": changed})
+
+    def inverse(self, action: Action) -> Action:
+        return action
 
 
 def _with_bounds(spec: EnvSpec, low: Array, high: Array) -> EnvSpec:
@@ -106,6 +113,9 @@ class NamedPresses(Filter):
         shares = {f"pressed/{press.name}": pressed == press.value for press in self.buttons.presses}
         return action, Record(shares)
 
+    def inverse(self, action: Action) -> Action:
+        return action
+
 
 class Subset(Filter):
     """The policy chooses among some of the env's actions, given by number or by name."""
@@ -123,6 +133,10 @@ class Subset(Filter):
 
     def action(self, action: Action, rows: Array) -> tuple[Action, Record]:
         return Action(self.kept[action.discrete], action.continuous), Record()
+
+    def inverse(self, action: Action) -> Action:
+        matches = action.discrete[..., None] == self.kept
+        return Action(np.where(matches.any(-1), matches.argmax(-1), -1), action.continuous)
 
     def mask(self, mask: Array) -> Array:
         return mask[:, self.kept]
@@ -163,3 +177,6 @@ class Sticky(Filter):
         self.last = action
         self.fresh &= ~rows
         return action, Record({"filter/stuck": stuck[rows]})
+
+    def inverse(self, action: Action) -> Action:
+        return action

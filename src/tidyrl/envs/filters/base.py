@@ -1,5 +1,6 @@
 """The filter that changes nothing, from which all others derive."""
 
+from tidyrl.core.errors import UserError
 from tidyrl.core.record import Record
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation
@@ -22,6 +23,18 @@ class Filter:
     def action(self, action: Action, rows: Array) -> tuple[Action, Record]:
         """The policy's action as the env's. Only `rows` are running."""
         return action, Record()
+
+    def inverse(self, action: Action) -> Action:
+        """The policy's action that would give the env this one, for learning from demonstrations.
+
+        A choice that the policy cannot make is -1.
+        """
+        if type(self).action is not Filter.action:
+            raise UserError(
+                f"env.filters: {type(self).__name__} changes actions. To learn from "
+                "demonstrations, give it a method inverse(action) that changes them back."
+            )
+        return action
 
     def observation(self, observation: Observation, rows: Array) -> tuple[Observation, Record]:
         """The env's observation as the policy's. Only `rows` have a new one."""

@@ -14,7 +14,7 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import RESTARTING, Action, Array, Observation, Step
 from tidyrl.envs.filters.actions import Clip, NamedPresses, Rescale, Sticky, Subset
 from tidyrl.envs.filters.base import Filter
-from tidyrl.envs.filters.observations import FrameStack
+from tidyrl.envs.filters.observations import FRAMES, FrameStack
 from tidyrl.support.plugins import Named, check_call, load_named, name_and_options
 
 SHIPPED: dict[str, type[Filter]] = {
@@ -58,6 +58,22 @@ class Chain:
             action, more = each.action(action, rows)
             record |= more
         return action, record
+
+    def inverse(self, action: Action) -> Action:
+        for each in self.filters:
+            action = each.inverse(action)
+        return action
+
+
+def stacked_frames(entries: Iterable[Named]) -> int:
+    """How many of the env's observations make up the policy's, where that is certain."""
+    frames = 1
+    for name, options in map(name_and_options, entries):
+        if SHIPPED.get(name) is FrameStack:
+            frames = int(options.get("frames", FRAMES))
+        elif name not in SHIPPED:
+            frames = 1
+    return frames
 
 
 def _build(name: str, options: dict[str, Any], spec: EnvSpec, rows: int) -> Filter:

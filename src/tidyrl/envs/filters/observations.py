@@ -10,11 +10,13 @@ from tidyrl.core.spec import ArraySpec, EnvSpec
 from tidyrl.core.step import Array, Observation
 from tidyrl.envs.filters.base import Filter
 
+FRAMES = 4
+
 
 class FrameStack(Filter):
     """The policy sees the last few observations, oldest first. An episode's first is repeated."""
 
-    def __init__(self, spec: EnvSpec, num_envs: int, frames: int = 4) -> None:
+    def __init__(self, spec: EnvSpec, num_envs: int, frames: int = FRAMES) -> None:
         super().__init__(spec, num_envs)
         if frames != int(frames) or not 1 <= frames <= 1000:
             raise UserError("env.filters: frame_stack's frames must be a whole number, 1 to 1000.")
@@ -50,6 +52,11 @@ class FrameStack(Filter):
     def _stacked(self, name: str) -> Array:
         history, axis = self.history[name], self.axes[name]
         return history.copy() if axis is None else np.concatenate(history.swapaxes(0, 1), axis)
+
+
+def frames_axis(stacked: ArraySpec) -> int:
+    """The axis of a batch on which the frames of a FrameStack lie, in equal parts."""
+    return _stacking_axis(stacked) or 1
 
 
 def _stacking_axis(array: ArraySpec) -> int | None:

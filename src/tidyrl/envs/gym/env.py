@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class GymEnv:
         config, self.split, self.seed, habits = setting
         self.config, self.indices, self.num_envs = config, indices, (num_envs := len(indices))
         self.kind, self.action_space = type(first.unwrapped), first.action_space
+        self.spaces = (first.observation_space, first.action_space)
         self.keys, arrays = spaces.describe_observations(
             first.observation_space, config.observe, habits.as_vectors
         )
@@ -103,6 +104,8 @@ class GymEnv:
             if reports:
                 reports[LIFE_LOST][row] = info.get(LIFE_LOST, False)
             self._take(row, observation, info)
+            if cut and self.masked and not ended:
+                self._take_last_mask(row, observation, info)
         cursor[0] = IDLE
         self.categories.check(self.observation, self.running)
         self.time += 1
@@ -143,6 +146,12 @@ class GymEnv:
             self.action_mask[row] = (
                 self._find_mask(row, observation, info) if self.running[row] else True
             )
+
+    def _take_last_mask(self, row: int, observation: Any, info: dict[str, Any]) -> None:
+        """A learner may bootstrap from the legal actions. But an env that has stopped owes none."""
+        with suppress(Exception):
+            self.action_mask[row] = self._find_mask(row, observation, info)
+        self.action_mask[row] |= ~self.spec.action.has_choice(self.action_mask[row])
 
     def _find_mask(self, row: int, observation: Any, info: dict[str, Any]) -> Array | bool:
         if MASK_KEY in info:

@@ -149,6 +149,10 @@ class GymTask(Task):
         with closing(self.frames("validation", None)) as frames:
             return next(frames, None)
 
+    def spaces(self) -> Sequence[Any]:
+        with closing(self._one_here("train")) as watched:
+            return getattr(watched.env, "spaces", ())
+
     def packages(self) -> set[str]:
         """The packages that define the env's class, and those that they import beside it."""
         with closing(self._one_here("validation")) as watched:

@@ -94,7 +94,12 @@ class VectorAdapter(Batched):
         if not self.resets_rows and self.mode == AutoresetMode.NEXT_STEP:
             reports[RESTARTING] = restarting
         earned = np.where(rows & ~restarting, reward[:count].astype(float), 0)
-        return Step(action, *self._copies(), earned, terminated, truncated, reports), Record()
+        observation, mask = self._copies()
+        if truncated.any():  # A learner may bootstrap from the actions that were legal at the end.
+            gone = self.just_ended & (self.mode == AutoresetMode.SAME_STEP)
+            known = truncated & ~gone & self.spec.action.has_choice(self.legal[:count])
+            mask[known] = self.legal[:count][known]
+        return Step(action, observation, mask, earned, terminated, truncated, reports), Record()
 
     def _reset(self, rows: Array | None, seed: Any) -> None:
         if rows is None or rows.any():

@@ -1,0 +1,1 @@
+"""Behavioural cloning. Start at bc.py."""

@@ -1,0 +1,55 @@
+"""The settings that off-policy algorithms share."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tidyrl.algorithms.common.schedules import check_schedule_name
+from tidyrl.algorithms.config import AlgorithmConfig, can_compile
+from tidyrl.core.spec import EnvSpec
+from tidyrl.models.config import ModelConfig
+from tidyrl.support.plugins import Named
+from tidyrl.support.settings import bounded
+
+# What a slot of the buffer holds beside its observation and mask, at the least.
+_SLOT_BYTES = 25
+
+
+@dataclass(frozen=True)
+class ReplayConfig(AlgorithmConfig):
+    # Adam's learning rate, and its schedule: `constant`, `linear`, `cosine` or `module:function`.
+    lr: float = bounded(3e-4, gt=0)
+    lr_schedule: Named = "constant"
+    # The discount, and how many sampled rewards a target has before its estimate of the rest.
+    gamma: float = bounded(0.99, ge=0, le=1)
+    n_steps: int = bounded(1, ge=1, le=1000)
+    # The latest observations to keep and to learn from.
+    buffer_size: int = bounded(100_000, ge=1)
+    # Env steps to take at random before the first update.
+    learning_starts: int = bounded(1000, ge=0)
+    # Steps that each env takes between updates, and gradient steps for each env step.
+    rollout_steps: int = bounded(1, ge=1)
+    updates_per_step: float = bounded(1.0, gt=0, le=1000)
+    # Transitions in each gradient step.
+    minibatch_size: int = bounded(256, ge=1)
+    # The learner sees rewards clipped to this size. Reported returns never are.
+    reward_clip: float | None = bounded(None, gt=0)
+    # Whether to run the network's arithmetic compiled, where the model allows it.
+    fast_path: bool = True
+
+    section: ClassVar[str] = ""
+    fixed_on_resume: ClassVar[tuple[str, ...]] = ("buffer_size",)
+
+    def __post_init__(self) -> None:
+        check_schedule_name(self.lr_schedule, f"{self.section}.lr_schedule")
+
+    def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
+        return self.fast_path and can_compile(model, spec, device)
+
+    def memory_needs(
+        self, num_envs: int, model: ModelConfig, observation_bytes: int
+    ) -> dict[str, int]:
+        each = 2 * observation_bytes + 8 * sum(model.hidden)
+        return model.memory_needs() | {f"{self.section}.minibatch_size": self.minibatch_size * each}
+
+    def buffer_needs(self, step_bytes: int) -> dict[str, int]:
+        return {f"{self.section}.buffer_size": self.buffer_size * (step_bytes + _SLOT_BYTES)}

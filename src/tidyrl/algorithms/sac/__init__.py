@@ -1,0 +1,1 @@
+"""Soft actor-critic. Start at sac.py."""

@@ -1,0 +1,37 @@
+"""SAC's settings."""
+
+from dataclasses import dataclass
+
+from tidyrl.algorithms.common.replay_config import ReplayConfig
+from tidyrl.algorithms.config import has_memory
+from tidyrl.core.errors import UserError
+from tidyrl.core.spec import ActionSpec
+from tidyrl.envs.filters.actions import HUGE
+from tidyrl.models.config import ModelConfig
+from tidyrl.support.settings import bounded
+
+
+@dataclass(frozen=True)
+class SACConfig(ReplayConfig):
+    # The share of the way to the critics that their targets move after each update.
+    tau: float = bounded(0.005, gt=0, le=1)
+    # The weight of the entropy bonus at the start. It is then tuned to hold the entropy at its
+    # target, which by default is minus the number of values in an action.
+    temperature: float = bounded(1.0, gt=0)
+    target_entropy: float | None = None
+
+    section, own_model = "sac", True
+
+    def check(self, num_envs: int, model: ModelConfig) -> None:
+        if model.critic != "separate":
+            raise UserError(f"model.critic={model.critic}: SAC has two of its own. Use separate.")
+
+    def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
+        if action.branches:
+            return "SAC takes continuous actions only, and this env has discrete ones."
+        if max(map(abs, (*action.low, *action.high))) >= HUGE:
+            return (
+                "SAC squashes actions into their bounds, and this env's have none. "
+                "Give them some, as in 'env.filters=[{name:clip,low:-1,high:1}]'."
+            )
+        return has_memory("SAC", model)

@@ -1,0 +1,93 @@
+"""SAC's networks: a squashed Gaussian policy, twin critics, and the temperature."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tidyrl.core.errors import UserError
+from tidyrl.core.spec import ActionSpec, EnvSpec
+from tidyrl.core.step import Action, Array
+from tidyrl.models.actor import Actor
+from tidyrl.models.actor_critic import Tower
+from tidyrl.models.config import ModelConfig
+from tidyrl.models.encoders import Shapes, mlp, orthogonal
+from tidyrl.models.heads import Distribution, Noise
+from tidyrl.models.inputs import Inputs
+
+LOWEST_LOG_STD, HIGHEST_LOG_STD = -20.0, 2.0
+_NO_MEMORY = torch.zeros(0)
+
+
+class Bounds:
+    """Between an action within its bounds, and the unit action in [-1, 1] that SAC learns with."""
+
+    def __init__(self, spec: ActionSpec) -> None:
+        low, high = np.array(spec.low), np.array(spec.high)
+        self.centre, self.half = np.array([(high + low) / 2, (high - low) / 2], np.float32)
+        self.divisor = np.where(self.half > 0, self.half, np.float32(1))
+
+    def action(self, unit: Array) -> Action:
+        values = (self.centre + self.half * unit).astype(np.float32, copy=False)
+        return Action(np.empty((len(unit), 0), np.int64), values)
+
+    def unit(self, continuous: Array) -> Array:
+        return (continuous - self.centre) / self.divisor
+
+
+class Squashed(Distribution):
+    """A Gaussian whose values go through tanh, and are then stretched to the bounds."""
+
+    def clip(self, values: Tensor) -> Tensor:
+        bounds = Bounds(self.spec)
+        return values.new_tensor(bounds.centre) + values.new_tensor(bounds.half) * values.tanh()
+
+    def sample(self, rng: Noise) -> Action:
+        noise = self.mean.new_tensor(rng.standard_normal(tuple(self.mean.shape), np.float32))
+        unit = (self.mean + self.log_std.exp() * noise).tanh()
+        return Bounds(self.spec).action(unit.cpu().numpy())
+
+
+class Critic(nn.Module):
+    """Q(s, a). The action joins the vectors, or what an encoder has made of an image."""
+
+    def __init__(self, shapes: Shapes, actions: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.tower = Tower(shapes, replace(config, hidden=()), for_actor=False)
+        widths = [self.tower.width + actions, *config.hidden]
+        self.mlp = mlp(widths, config.activation)
+        self.head = orthogonal(nn.Linear(widths[-1], 1), gain=1.0)
+
+    def forward(self, inputs: dict[str, Tensor], unit: Tensor) -> Tensor:
+        features = self.tower(inputs, _NO_MEMORY, None).common
+        return self.head(self.mlp(torch.cat([features, unit], dim=1)))[:, 0]
+
+
+class SoftActorCritic(Actor):
+    def __init__(self, spec: EnvSpec, config: ModelConfig, log_temperature: float) -> None:
+        super().__init__(spec)
+        self.config, actions = config, len(spec.action.low)
+        self.inputs = Inputs(spec.observations, config)
+        self.actor = Tower(self.inputs.shapes, config, for_actor=True)
+        self.head = orthogonal(nn.Linear(self.actor.width, 2 * actions), gain=0.01)
+        self.critics = nn.ModuleList(Critic(self.inputs.shapes, actions, config) for _ in range(2))
+        self.log_temperature = nn.Parameter(torch.tensor([log_temperature]))
+
+    def gaussian(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The mean and the log standard deviation, before the squashing."""
+        outputs = self.head(self.actor(inputs, _NO_MEMORY, None).common)
+        mean, log_std = outputs.split(len(self.spec.action.low), dim=1)
+        return mean, log_std.clamp(LOWEST_LOG_STD, HIGHEST_LOG_STD)
+
+    def forward(
+        self, observation: dict[str, Tensor], action_mask: Tensor, memory: Tensor
+    ) -> tuple[Distribution, Tensor]:
+        mean, log_std = self.gaussian(self.inputs(observation))
+        return Squashed(self.spec.action, mean[:, :0], mean, log_std), memory
+
+    def start_from(self, weights: dict[str, Any]) -> None:
+        if "log_temperature" not in weights:
+            raise UserError("train.init_from: SAC's policy is of its own kind. Name a run of SAC.")
+        super().start_from(weights)

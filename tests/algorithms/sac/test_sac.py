@@ -1,0 +1,124 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from helpers import SMALL, learner_for, trained_to_the_end
+from torch import nn
+from torch.distributions import Normal, TanhTransform
+
+from tidyrl.envs.filters.chain import Chain
+from tidyrl.evaluation.episodes import play
+from tidyrl.exporters.parity import check_parity
+from tidyrl.exporters.policy_onnx import build_policy
+from tidyrl.exporters.unity import build_unity
+
+
+def sac(name, *settings):
+    return learner_for("task=gym", f"env.id=toys:{name}", *SMALL["sac"], *settings)
+
+
+def plain(*modules):
+    return nn.Sequential(*copy.deepcopy(modules))
+
+
+def networks(model, targets):
+    critics = (
+        nn.ModuleList(plain(c.mlp, c.head) for c in each) for each in (model.critics, targets)
+    )
+    return nn.ModuleList([plain(model.actor.encoder.mlp, model.head), *critics])
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_updates_are_those_of_plain_torch(fast, activation):
+    learner, _ = sac(
+        *("Anything", "env.kwargs.action=box", "env.filters=[]", f"sac.fast_path={fast}"),
+        *("sac.learning_starts=999", "sac.minibatch_size=70", "sac.tau=0.1", "sac.temperature=0.5"),
+        *(f"model.activation={activation}", "model.hidden=[96,80]"),
+    )
+    learner.iterate()
+    model, updater, rng = learner.model, learner.updater, np.random.default_rng(0)
+    for each in (*model.head.parameters(), *updater.targets.parameters()):
+        each.data += torch.tensor(rng.normal(0, 0.05, each.shape))
+    model.head.bias.data[-1] = 2  # About half are past the limit of log_std.
+    batch = next(learner.replay.buffer.minibatches(1, 70, rng, 0.9, 2))
+    actor, critics, targets = reference = networks(model, updater.targets)
+    before, after = (
+        torch.tensor(each["obs"]) for each in (batch.observation, batch.next_observation)
+    )
+    taken = (torch.tensor(batch.continuous) - torch.tensor([0, 5])) / torch.tensor([2, 5])
+    log_alpha = torch.tensor(0.5).log().requires_grad_()
+    groups = (critics.parameters(), actor.parameters(), [log_alpha])
+    adams = [torch.optim.Adam(each, 0.001, eps=1e-5) for each in groups]
+
+    def policy(x, z):
+        mean, log_std = actor(x).chunk(2, dim=1)
+        gaussian = Normal(mean, log_std.clamp(-20, 2).exp())
+        u = mean + gaussian.scale * z
+        return u.tanh(), (gaussian.log_prob(u) - TanhTransform().log_abs_det_jacobian(u, None)).sum(
+            1
+        )
+
+    def q(pair, x, a):
+        return torch.cat([each(torch.cat([x, a], 1)) for each in pair], 1)
+
+    def descend(adam, loss):
+        adam.zero_grad()
+        loss.backward()
+        adam.step()
+        return loss.item()
+
+    for _ in range(3):
+        state = updater.noise.state_dict()
+        z, alpha = torch.tensor(updater.draw_noise(batch)), log_alpha.exp().item()
+        updater.noise.load_state_dict(state)
+        a, log_prob = policy(after, z[0])
+        value = q(targets, after, a).amin(1) - alpha * log_prob
+        y = (torch.tensor(batch.reward) + torch.tensor(batch.discount) * value).detach()
+        losses = [
+            descend(adams[0], 0.5 * (q(critics, before, taken) - y[:, None]).pow(2).mean(0).sum())
+        ]
+        a, log_prob = policy(before, z[1])
+        losses.append(descend(adams[1], (alpha * log_prob - q(critics, before, a).amin(1)).mean()))
+        descend(adams[2], -(log_alpha * (log_prob.detach() - 2)).mean())
+        for target, own in zip(targets.parameters(), critics.parameters(), strict=True):
+            target.data = 0.9 * target.data + 0.1 * own.data
+        expected = [*losses, -log_prob.mean().item(), alpha]
+        assert list(map(float, updater.step(batch, 0.001))) == pytest.approx(expected, rel=2e-4)
+    ours = networks(model, updater.targets).state_dict()
+    torch.testing.assert_close(ours, reference.state_dict(), atol=2e-5, rtol=0)
+    assert model.log_temperature.item() == pytest.approx(log_alpha.item(), abs=1e-6)
+
+
+@pytest.mark.parametrize(("truncate", "low", "high"), [(True, 9.6, 10.4), (False, 2, 4.5)])
+def test_a_time_limit_is_not_death(truncate, low, high):
+    learner, _ = sac(
+        *("Reach", f"env.kwargs={{length:5,truncate:{truncate},constant:true}}", "sac.gamma=0.9"),
+        *("sac.temperature=1e-6", "sac.tau=0.3", "sac.lr=0.05", "sac.lr_schedule=linear"),
+        *("train.total_steps=3000", "sac.minibatch_size=32"),
+    )
+    assert low < -trained_to_the_end(learner)["sac/policy_loss"] < high
+
+
+def test_it_learns_and_the_entropy_settles_at_its_target():
+    settings = ("sac.lr=0.02", "sac.minibatch_size=64", "sac.updates_per_step=1")
+    learner, make = sac("Aim", *settings, "train.total_steps=1500", "sac.target_entropy=-1.5")
+    assert trained_to_the_end(learner)["sac/entropy"] == pytest.approx(-1.5, abs=0.3)
+    fast, slow = (
+        play(make("test", 8), each, 50)["return"] for each in (learner.policy, learner.model)
+    )
+    assert fast.mean() > -0.5
+    np.testing.assert_allclose(fast, slow, atol=1e-4)
+
+
+@pytest.mark.parametrize(("observation", "action"), [("vector", "box"), ("nested", "whole")])
+def test_both_graphs_squash_as_the_policy_does_and_hold_no_critic(observation, action):
+    learner, make = sac("Anything", f"env.kwargs={{observation:{observation},action:{action}}}")
+    learner.iterate()
+    learner.model.head.weight.data *= 100
+    bare = make.__self__.bare("test", 4)
+    for build in (build_policy, build_unity):
+        graph = build(learner.model, Chain(["rescale"], bare.spec, 1), {})
+        check_parity(graph, learner.model, bare, ["rescale"])
+        assert b"critics" not in graph
