@@ -57,7 +57,8 @@ class PPO(Algorithm):
         samples = rollout.batch(advantage)
 
         # Update. The normaliser moves first, so that the weights are fitted to what they will meet.
-        self.backend.update_normaliser(samples.observation)
+        if self.steps > self.warm_up.steps:
+            self.backend.update_normaliser(samples.observation)
         with self.warm_up.damping(self.steps):
             metrics = update(self.gradients, samples, lr, clip, self.update_rng)
         return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
