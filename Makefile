@@ -65,9 +65,9 @@ bench: .venv/has-bench
 	@touch $@
 
 .venv/has-dev: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) '.[dev,atari,optuna,slurm]'
+	$(INSTALL) '.[dev,atari,optuna,pettingzoo,slurm]'
 	@touch $@ .venv/has-core
 
 .venv/has-bench: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) '.[atari,box2d,mujoco]'
+	$(INSTALL) '.[atari,box2d,mujoco,pettingzoo]'
 	@touch $@ .venv/has-core

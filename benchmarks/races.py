@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from clock import ROUNDS, TIDYRL, Timed, pace, spread, timed
@@ -128,16 +129,23 @@ def run_ours(bench: Bench, work: Workload | Replay, steps: int, *settings: str) 
     return timed([*TIDYRL, "train", *work.arguments(steps), *settings, "out=run"], bench.folder)
 
 
-def run_peer(bench: Bench, race: Race, steps: int) -> Timed:
-    venv, wanted = ROOT / "outputs/peers" / race.peer, ROOT / f"benchmarks/peers/{race.peer}.txt"
+def peers_python(name: str) -> Path:
+    """In an environment of its own, with what peers/NAME.txt lists."""
+    venv, wanted = ROOT / "outputs/peers" / name, ROOT / f"benchmarks/peers/{name}.txt"
     installed = venv / wanted.name
     if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
         shutil.copy(wanted, venv)
+    return venv / "bin/python"
+
+
+def run_peer(bench: Bench, race: Race, steps: int) -> Timed:
     work = json.dumps(asdict(race.work) | {"steps": steps, "threads": race.threads})
     script = "off_policy" if isinstance(race.work, Replay) else race.peer
-    return timed([venv / "bin/python", wanted.with_name(f"{script}.py"), work], bench.folder)
+    return timed(
+        [peers_python(race.peer), ROOT / f"benchmarks/peers/{script}.py", work], bench.folder
+    )
 
 
 def hold(bench: Bench, race: Race) -> str:

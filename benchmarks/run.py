@@ -13,6 +13,7 @@ NAMES = (
     "proof",
     "presets",
     "algorithms",
+    "agents",
     "search",
     "population",
     "sweeps",

@@ -55,7 +55,7 @@ def working_folder(folder, empty_store):
     folder.mkdir()
     shutil.copy(empty_store, folder)
     shutil.copy(Path(__file__).with_name("toys.py"), folder / "mine.py")
-    for name in ("parts.py", "habits.py"):
+    for name in ("parts.py", "habits.py", "games.py"):
         shutil.copy(Path(__file__).with_name(name), folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)

@@ -14,10 +14,10 @@ from pathlib import Path
 from tidyrl.checkpoints.run_folder import RunFolder
 from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
+from tidyrl.envs.function_policy import FunctionPolicy
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import open_task
-from tidyrl.evaluation.function_policy import FunctionPolicy
 from tidyrl.evaluation.recording import TapedEnv, write_dataset
 from tidyrl.stages.retrain import retrain
 from tidyrl.stages.snapshot import write_snapshot

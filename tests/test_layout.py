@@ -5,10 +5,13 @@ import re
 from helpers import ROOT
 
 SOURCE = ROOT / "src/tidyrl"
-ALGORITHMS = (f"algorithms/{name}/" for name in ("ppo", "search", "dqn", "sac", "bc"))
-PLUGINS = ("kaiwu/", "envs/vacuum/", *ALGORITHMS, "builtin.py")
+ALGORITHMS = (
+    f"algorithms/{name}/" for name in ("ppo", "search", "dqn", "sac", "bc", "multi_agent")
+)
+PLUGINS = ("kaiwu/", "envs/vacuum/", "envs/pettingzoo/", *ALGORITHMS, "builtin.py")
 NAMES = re.compile(
-    r"vacuum|kaiwu|(?<![a-z])(e?ppo|sac|bc|(?<!Nature )dqn)(?![a-z])|pgpe|[\"'`]search|\.search\.",
+    r"vacuum|kaiwu|pettingzoo|(?<![a-z])(e?ppo|sac|bc|(?<!Nature )dqn)(?![a-z])|pgpe|"
+    r"[\"'`]search|\.search\.",
     re.I,
 )
 

@@ -22,6 +22,10 @@ TASKS = {
     ),
     "gym": Builtin("tidyrl.envs.gym.task:GymTask", "tidyrl.envs.gym.config:GymConfig"),
     "atari": Builtin("tidyrl.envs.atari:AtariTask", "tidyrl.envs.gym.config:AtariConfig"),
+    "pettingzoo": Builtin(
+        "tidyrl.envs.pettingzoo.task:PettingZooTask",
+        "tidyrl.envs.pettingzoo.config:PettingZooConfig",
+    ),
 }
 # By config section.
 ALGORITHMS = {
@@ -34,6 +38,15 @@ ALGORITHMS = {
     "dqn": Builtin("tidyrl.algorithms.dqn.dqn:DQN", "tidyrl.algorithms.dqn.config:DQNConfig"),
     "sac": Builtin("tidyrl.algorithms.sac.sac:SAC", "tidyrl.algorithms.sac.config:SACConfig"),
     "bc": Builtin("tidyrl.algorithms.bc.bc:BC", "tidyrl.algorithms.bc.config:BCConfig"),
+}
+# By `env.kind`: the only algorithms that such a task has, in place of their namesakes.
+OF_TASK = {
+    "pettingzoo": {
+        "ppo": Builtin(
+            "tidyrl.algorithms.multi_agent.ppo:MultiAgentPPO",
+            "tidyrl.algorithms.multi_agent.config:MultiAgentConfig",
+        )
+    }
 }
 # The sections that every config has. Each of the others comes with its preset, which sets `algo`
 # to its name. So a user's own algorithm may go by that name too.
@@ -56,6 +69,11 @@ EDITABLE = {
     "vacuum_features": "tidyrl.envs.vacuum.features",
     "vacuum_reward": "tidyrl.envs.vacuum.reward",
 }
+
+
+def algorithms_for(settings: Mapping[str, Any]) -> dict[str, Builtin]:
+    env = settings.get("env")
+    return OF_TASK.get(str(env.get("kind")) if isinstance(env, Mapping) else "", ALGORITHMS)
 
 
 def section_chosen_by(settings: Mapping[str, Any]) -> str:

@@ -2,9 +2,11 @@
 model:
   normalise: false
 dqn:
-  lr: 6.3e-4
-  buffer_size: 50_000
+  lr: 1e-3
+  lr_schedule: linear
+  duelling: true
   epsilon_end: 0.1
 train:
   total_steps: 99_968
   validate_every: 5000
+  validation_episodes: 64

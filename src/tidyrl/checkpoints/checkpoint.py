@@ -35,8 +35,8 @@ HISTORY = "history.json"
 # In a run's folder: its latest states, earlier ones, its history's log, and what states share.
 CHECKPOINTS, CHAIN = "checkpoints", "chain"
 LOG, PIECES = f"{CHAIN}/history.jsonl", f"{CHAIN}/pieces"
-# What a checkpoint whose state has pieces lists in `needs`.
-NEEDS_PIECES = "pieces"
+# What a checkpoint lists in `needs` if its state has pieces, or its weights several policies.
+NEEDS_PIECES, NEEDS_POLICIES = KNOWN_NEEDS = ("pieces", "policies")
 # With the algorithm's section, the config keys that decide what a run learns.
 GENERAL_KEYS = ("task", "algo", "seed", "device", "env", "model", "train")
 _SEAL = "manifest_sha256"
@@ -53,7 +53,7 @@ def check_format(document: Mapping[str, Any], path: Path) -> None:
             f"{path} has format {version}, and this tidyrl reads formats up to {FORMAT}. "
             "Upgrade tidyrl to open it."
         )
-    if needs := [each for each in document.get("needs") or () if each != NEEDS_PIECES]:
+    if needs := [each for each in document.get("needs") or () if each not in KNOWN_NEEDS]:
         raise UserError(f"{path} needs {needs}, which this tidyrl lacks. Upgrade it.")
 
 

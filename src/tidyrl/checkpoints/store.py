@@ -13,6 +13,7 @@ from tidyrl.checkpoints.checkpoint import (
     LOG,
     MANIFEST,
     NEEDS_PIECES,
+    NEEDS_POLICIES,
     PIECES,
     Checkpoint,
     DamagedError,
@@ -82,6 +83,7 @@ class CheckpointStore:
             write_json(folder / HISTORY, own | {"log": self.log.append(history, traces)})
             write_files(folder / "source", self.source)
             needs = [NEEDS_PIECES] if pieces_named(folder) else []
+            needs += [NEEDS_POLICIES] * any(name.startswith("policies.") for name in weights)
             manifest = {"format": FORMAT, "needs": needs, "step": entry["step"], **self.about}
             files = {n: files.get(n) or hash_file(folder / n) for n in files_in(folder)}
             write_json(folder / MANIFEST, sealed(manifest | {"files": files}))

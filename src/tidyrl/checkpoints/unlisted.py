@@ -83,7 +83,14 @@ def _record(folder: Path) -> Iterator[str]:
 
 
 def _holding(name: str, mark: str = "tidyrl.weights_sha256") -> Callable[[Path], Iterator[str]]:
-    return lambda folder: iter([name] if holds(folder / name, mark) else [])
+    """In the folder, or for one of several policies, in one of its own."""
+
+    def recognise(folder: Path) -> Iterator[str]:
+        own = (path for path in folder.glob(f"*/{name}") if holds(path, "tidyrl.policy"))
+        paths = (path for path in (folder / name, *own) if holds(path, mark))
+        return (path.relative_to(folder).as_posix() for path in paths)
+
+    return recognise
 
 
 _RECOGNISERS: dict[str, Callable[[Path], Iterator[str]]] = {

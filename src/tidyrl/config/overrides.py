@@ -17,7 +17,15 @@ from tidyrl.core.errors import UserError
 from tidyrl.support.nested import unflatten
 
 # Their values are paths or ids, to be taken as typed.
-_VERBATIM = ("out", "env_dir", "checkpoint", "train.resume", "train.init_from", *builtin.PATH_KEYS)
+_VERBATIM = (
+    "out",
+    "env_dir",
+    "checkpoint",
+    "eval.opponent",
+    "train.resume",
+    "train.init_from",
+    *builtin.PATH_KEYS,
+)
 
 
 def parse(argument: str, sweeping: bool = False) -> Override:

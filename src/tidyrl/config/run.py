@@ -35,7 +35,8 @@ def check_run(
     values: Mapping[str, Any], plugins: Collection[str] = ("task", "algo"), base: type = RunConfig
 ) -> RunConfig:
     """Convert and check every value. A task or algorithm that is not in `plugins` is not loaded."""
-    ours = {name: each for name, each in builtin.ALGORITHMS.items() if name in values}
+    known = builtin.ALGORITHMS | builtin.algorithms_for(values)
+    ours = {name: each for name, each in known.items() if name in values}
     sections = {name: load_named(each.config, "algo") for name, each in ours.items()}
     constants = {}
     if "algo" in plugins:
@@ -65,9 +66,12 @@ def task_config(kind: str) -> type[EnvConfig]:
 
 def algorithm_of(values: Mapping[str, Any]) -> tuple[str, str, type]:
     """Its name as `module:Class`, and the name and the dataclass of its section."""
-    if ":" not in (name := str(values.get("algo", ""))):
-        ours = builtin.ALGORITHMS[section := builtin.section_chosen_by(values)]
-        return ours.name, section, load_named(ours.config, "algo")
+    name, ours = str(values.get("algo", "")), builtin.algorithms_for(values)
+    if ":" not in name and (section := builtin.section_chosen_by(values)) in ours:
+        return ours[section].name, section, load_named(ours[section].config, "algo")
+    if ours is not builtin.ALGORITHMS:
+        task = values.get("task")
+        raise UserError(f"algo={name} cannot train task={task}. These would do: {', '.join(ours)}.")
     from tidyrl.algorithms.algorithm import algorithm_class
 
     algorithm = algorithm_class(name)

@@ -13,8 +13,9 @@ class RandomPolicy:
 
     memory_size = 0
 
-    def __init__(self, spec: ActionSpec, seed: int = 0) -> None:
-        self.spec, self.rng = spec, stream(seed, "random policy")
+    def __init__(self, spec: ActionSpec, seed: int | np.random.Generator = 0) -> None:
+        self.spec = spec
+        self.rng = seed if isinstance(seed, np.random.Generator) else stream(seed, "random policy")
 
     def act(
         self,

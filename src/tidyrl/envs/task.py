@@ -17,10 +17,12 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Env, Policy
 from tidyrl.core.seeding import Split
+from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
 from tidyrl.envs.checks import saying_when
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.chain import FilteredEnv
+from tidyrl.envs.function_policy import FunctionPolicy
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.phases import PhasedEnv
 from tidyrl.envs.runner import PolicyAgent, Runner
@@ -98,6 +100,33 @@ class Task(ABC):
     def makes_splits_apart(self) -> bool:
         """Whether one split's env might be made wrongly while another's is right."""
         return False
+
+    def policy_of(self, function: Callable[..., Any], spec: EnvSpec, name: str) -> Policy:
+        """A user's function from an observation to an action."""
+        return FunctionPolicy(function, spec, name)
+
+    def by_policy(self, spec: EnvSpec) -> dict[str, EnvSpec]:
+        """What each policy meets, by name. Only a task of several agents has names."""
+        return {"": spec}
+
+    def met_by(self, policy: str) -> "Task":
+        """As one of those meets it."""
+        return self
+
+    def agents_in_words(self) -> list[str]:
+        return []
+
+    @property
+    def has_two_sides(self) -> bool:
+        return False
+
+    def against(self, player: Any, name: str, opening_moves: int) -> "Task":
+        """With this player on the other side, or else its own, after some random moves."""
+        raise UserError("eval.opponent and eval.opening_moves are for a game of two sides.")
+
+    def other_side(self, results: dict[str, Array]) -> dict[str, Array]:
+        """The results of such games, as that player had them."""
+        raise NotImplementedError
 
     def hash_maps(self) -> str:
         raise UserError("eval.maps does not apply to this task. Remove it.")

@@ -15,6 +15,8 @@ class Exportable(NamedTuple):
     run_id: str
     weights_sha256: str
     step: int
+    # Its name, if it is one of several policies.
+    name: str = ""
 
 
 class Exporter(ABC):

@@ -32,6 +32,7 @@ class UnityExporter(Exporter):
 def _checked(build: Callable[[Actor, Chain, dict[str, str]], bytes], policy: Exportable) -> bytes:
     filters = policy.task.config.filters
     metadata = {"tidyrl.run_id": policy.run_id, "tidyrl.weights_sha256": policy.weights_sha256}
+    metadata |= {"tidyrl.policy": policy.name} if policy.name else {}
     with closing(policy.task.bare("validation", policy.task.rows(parity.ROWS))) as env:
         chain = Chain(filters, env.spec, 1)
         policy.model.check_fit(chain.spec)

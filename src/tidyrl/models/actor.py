@@ -68,6 +68,10 @@ class Actor(nn.Module, ABC):
         """Take over the weights of another run, which another algorithm may have trained."""
         self.load_weights(weights)
 
+    def by_policy(self) -> dict[str, "Actor"]:
+        """What acts for one agent, by name. Only a model of several agents has names."""
+        return {"": self}
+
     def check_fit(self, spec: EnvSpec) -> None:
         """A shifted env must still have the shapes that the policy knows."""
         if _shapes(spec) != _shapes(self.spec):

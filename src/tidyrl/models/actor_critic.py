@@ -105,11 +105,16 @@ class ActorCritic(Actor):
         inputs = self.inputs(observation)
         actor = critic = self.actor(inputs, memory[:, : self.memory_size], first)
         if self.critic:
+            inputs = inputs | self.critics_inputs(observation)
             critic = self.critic(inputs, memory[:, self.memory_size :], first)
         if self.memory_size:
             memory = torch.cat([actor.memory, critic.memory], 1) if self.critic else actor.memory
         distribution = self.heads(actor.common, actor.per_action, action_mask)
         return Outputs(distribution, self.value(critic.common)[:, 0], memory, actor.common)
+
+    def critics_inputs(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What a separate critic reads, beside all that the actor does."""
+        return {}
 
     def start_from(self, weights: dict[str, Array]) -> None:
         """It keeps its own critic, unless the other has one of the same kind."""

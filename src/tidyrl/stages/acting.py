@@ -1,5 +1,6 @@
 """A checkpoint's torch policy, acting on an env's own observations."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from tidyrl.checkpoints.checkpoint import MANIFEST, Checkpoint, sealed
 from tidyrl.checkpoints.output import Output
 from tidyrl.checkpoints.run_folder import RECORD
 from tidyrl.config.references import policy_references
-from tidyrl.core.errors import UserError
+from tidyrl.core.errors import UserError, suggest
+from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array
 from tidyrl.envs.filters.chain import Chain
 from tidyrl.exporters.policy_onnx import describe
+from tidyrl.models.actor import Actor
 from tidyrl.provenance.trust import imported_first, source_to_run
 from tidyrl.stages.trained import load_model
 from tidyrl.support.disk_errors import explained_disk_errors
@@ -29,17 +32,30 @@ class TrainedPolicy:
         recorded = checkpoint.source if policy_references(checkpoint) else {}
         self._source = source_to_run(recorded, checkpoint.places, trust, "trust=True")
         self._filters = checkpoint.config["env"].get("filters", ())
-        self._spec = checkpoint.bare_spec
-        self._interface = describe(self._spec)
         self._rng = np.random.default_rng(0)
         with imported_first(self._source):
             self.model = load_model(checkpoint)
-        self._start(rows=1)
+        self._policies = self.model.by_policy()
+        first = next(iter(self._policies.values()))
+        self._use(first, checkpoint.bare_spec if first is self.model else first.spec)
         # For `save`. The folder may be replaced or gone by then.
         self._manifest = checkpoint.manifest
         self._files = {
             name: (checkpoint.folder / name).read_bytes() for name in self._manifest["files"]
         }
+
+    def __getitem__(self, name: str) -> "TrainedPolicy":
+        """One of the policies of a run with several agents. Each call gives a new memory."""
+        if name not in self._policies:
+            raise UserError(f"The run has no policy {name!r}. {suggest(name, self._policies)}")
+        one = copy.copy(self)
+        one._policies = {name: (policy := self._policies[name])}
+        one._use(policy, policy.spec)
+        return one
+
+    def _use(self, actor: Actor, spec: EnvSpec) -> None:
+        self._actor, self._spec, self._interface = actor, spec, describe(spec)
+        self._start(rows=1)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a checkpoint folder, with the weights that `model` has now."""
@@ -59,7 +75,7 @@ class TrainedPolicy:
     def _start(self, rows: int) -> None:
         with imported_first(self._source):
             self._chain = Chain(self._filters, self._spec, rows)
-        self._memory = np.zeros((rows, self.model.memory_size), np.float32)
+        self._memory = np.zeros((rows, self._actor.memory_size), np.float32)
         self.reset()
 
     def reset(self, rows: Any = slice(None)) -> None:
@@ -71,6 +87,8 @@ class TrainedPolicy:
 
     def act(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
         """The action for one observation, or the actions for a batch. A new batch size resets."""
+        if len(self._policies) > 1:
+            raise UserError(f"The run has the policies {list(self._policies)}. Use policy[NAME].")
         named = self._interface.named(obs)
         if mask is None and self._interface.branches:
             mask = named.get("action_mask")
@@ -91,7 +109,7 @@ class TrainedPolicy:
         rows = np.ones(len(mask), bool)
         copies = {name: array.copy() for name, array in observation.items()}
         seen, legal, _ = self._chain.to_policy(copies, mask, rows)
-        action, self._memory = self.model.act(
+        action, self._memory = self._actor.act(
             seen, legal, self._memory, self._rng if sample else None
         )
         action, spec = self._chain.to_env(action, rows)[0], self._spec.action

@@ -41,22 +41,29 @@ def check(config: Config) -> None:
         facts = read_json(Path(name, SPEC))
         habits = TypeAdapter(Habits).validate_python(facts["habits"])
         task = open_task(config.env, Path(name, "env"), habits=habits)
+        agents = task.agents_in_words()
         with closing(task.make("validation", 1)) as env, saying_when(lambda: "In random play"):
             played = play_at_random(env, SECONDS, STEPS, EPISODES)
     opened.add_imports_of(map(module_of, record.places))
     missed = undeclared(config.env, record.data, opened)
-    spec = TypeAdapter(EnvSpec).validate_python(facts["spec"])
+    specs = task.by_policy(TypeAdapter(EnvSpec).validate_python(facts["spec"]))
+    owned = [(f"{name}: " * (len(specs) > 1), spec) for name, spec in specs.items()]
     no_resume = "It restarts any running episode that it cannot replay."
     sections = {
-        "Observations": [f"{name}: {_in_words(each)}" for name, each in spec.observations.items()],
-        "Actions": list(_actions(spec.action)),
+        "Agents": agents,
+        "Observations": [
+            f"{owner}{name}: {_in_words(each)}"
+            for owner, spec in owned
+            for name, each in spec.observations.items()
+        ],
+        "Actions": [owner + line for owner, spec in owned for line in _actions(spec.action)],
         "Random play": list(_figures(played)),
         "Data": [*record.data, *(f"{name} (not declared)" for name in missed)] or ["none"],
         "Habits": habits.in_words() or ["none that need care"],
         "Resume": [f"not exact. {no_resume}" if habits.not_replayable else "exact"],
         "Proof": [f"{promise_of(record)}."],
     }
-    for title, lines in sections.items():
+    for title, lines in filter(all, sections.items()):
         say("\n".join(f"{title * (n == 0):<14}{line}" for n, line in enumerate(lines)))
 
 

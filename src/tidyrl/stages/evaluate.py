@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tidyrl.checkpoints.output import Output
+from tidyrl.config.compose import for_checkpoint
 from tidyrl.config.schema import Config
 from tidyrl.core.seeding import stream
 from tidyrl.core.step import Array
+from tidyrl.envs.function_policy import load_function
+from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition
 from tidyrl.envs.task import Task, open_task
 from tidyrl.evaluation.episodes import filled, tabulate
-from tidyrl.evaluation.function_policy import load_function
 from tidyrl.evaluation.pictures import plot_learning, write_replay
 from tidyrl.evaluation.replays import Repeater, Replays
 from tidyrl.evaluation.report import PICTURES, Report
@@ -23,6 +25,7 @@ from tidyrl.support.console import say, warn
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import out_folder
 from tidyrl.tracking.attachments import log_evaluation
+from tidyrl.tracking.refs import find_checkpoint
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
     settings, baselines, name = config.eval, Baselines(config.eval), config.policy or "policy"
     # It is today's function, even if the checkpoint has an older copy of its module.
     player = load_function(name, "policy") if ":" in name else None
+    opponent = _opponent(config, factory)
     opened = open_trained(config, factory, same_data=True) if config.checkpoint else nullcontext()
     with Output(out_folder(config.out, "evaluate")).claimed() as output:
         with opened as trained:
@@ -45,6 +49,12 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
                 say(f"Evaluating {what} of run {checkpoint.run_id}")
             task = trained.task if trained else ready(open_task(config.env))
             task = open_task(task.config, task.folder, task.factory, settings.maps, task.habits)
+            if is_own_match := bool(settings.opponent or settings.opening_moves):
+                opening = settings.opening(bool(settings.opponent_ref))
+                task = task.against(opponent, f"eval.opponent={settings.opponent}", opening)
+                say(
+                    f"Against {settings.opponent or 'env.opponents'}, after {opening} random moves."
+                )
             if player is None:
                 own = trained.model if trained and not config.policy else None
                 player = baseline(name, task, "policy") if own is None else own
@@ -62,9 +72,19 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
         say(f"{report.text()}\nFiles: {output.path}")
         as_recorded = bool(trained and not trained.changes and settings.env == "recorded")
         params = config.plain("task", "env", "eval", "policy")
-        plain = as_recorded and settings.greedy and not settings.maps
+        plain = as_recorded and settings.greedy and not (settings.maps or is_own_match)
         log_evaluation(checkpoint, params, report.metrics, output.path, files, plain)
     return Evaluation(report.metrics, report.tables["policy"], output.path)
+
+
+def _opponent(config: Config, factory: Callable[..., Any] | None) -> Any:
+    name = config.eval.opponent
+    if ref := config.eval.opponent_ref:
+        find_checkpoint(ref, "eval.opponent")
+        theirs = for_checkpoint({"checkpoint": ref, "trust": config.trust}, "eval").config
+        with open_trained(theirs, factory) as trained:
+            return trained.model
+    return name and (RandomPolicy if name == "random" else load_function(name, "eval.opponent"))
 
 
 def _test_episodes(config: Config) -> Episodes:

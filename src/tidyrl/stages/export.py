@@ -9,6 +9,7 @@ from tidyrl import builtin
 from tidyrl.checkpoints.output import Output
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
+from tidyrl.exporters.exporter import Exporter
 from tidyrl.exporters.graphs import ONNX_FILE, OnnxExporter
 from tidyrl.exporters.model_card import Scores, scores_table
 from tidyrl.stages.playing import Baselines, Episodes
@@ -45,7 +46,7 @@ def export(config: Config, factory: Callable[..., Any] | None = None) -> Export:
             "Exporting, and checking on real episodes", len(formats), "formats"
         ) as progress:
             for name, exporter in exporters.items():
-                built[name] = exporter.build(trained.exportable())
+                built[name] = _files(exporter, trained)
                 progress.done += 1
         for name, files in built.items():
             write_files(output.staging(name), files)
@@ -59,14 +60,24 @@ def export(config: Config, factory: Callable[..., Any] | None = None) -> Export:
         log_exports(trained.checkpoint, out, published)
         uri = None
         if "onnx" in built:
-            graph = built["onnx"][ONNX_FILE]
+            (path, graph), *others = built["onnx"].items()
             if registered := config.export.register:
                 version = register(graph, trained, registered, _scores(trained, config))
                 uri = f"models:/{registered}/{version}"
             else:
                 uri = f"models:/{log_policy(graph, trained).model_id}"
-            say(f"MLflow model: {uri}")
+            say(f"MLflow model{f', of {path} alone' * bool(others)}: {uri}")
     return Export([out / name for name in published], out, uri)
+
+
+def _files(exporter: Exporter, trained: Trained) -> dict[str, bytes]:
+    """Of several policies, each has a folder."""
+    policies = trained.exportables()
+    return {
+        f"{name}/{path}" if len(policies) > 1 else path: data
+        for name, policy in policies.items()
+        for path, data in exporter.build(policy).items()
+    }
 
 
 def attach_model(config: Config, factory: Callable[..., Any] | None = None) -> None:

@@ -12,12 +12,12 @@ from tidyrl.core.protocols import Policy
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
+from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition, play_steps
 from tidyrl.envs.task import Task
 from tidyrl.evaluation.config import EvalConfig
 from tidyrl.evaluation.episodes import ROWS, counted, filled, tabulate
-from tidyrl.evaluation.function_policy import FunctionPolicy, load_function
 from tidyrl.models.actor import Actor
 from tidyrl.support.plugins import by_short_name
 from tidyrl.support.progress import Progress
@@ -42,7 +42,7 @@ class Episodes:
         """A function meets the bare env, because filters belong to a trained policy."""
         task = task if hasattr(player, "act") else task.unfiltered()
         with closing(task.make(self.split, task.rows(min(self.count, ROWS)))) as env:
-            policy = as_policy(player, env.spec, name, self.seed)
+            policy = as_policy(player, task, env.spec, name, self.seed)
             with Progress(f"Playing {name}", self.count, "episodes") as progress:
                 yield from counted(play_steps(env, policy, self.count, rng, self.first), progress)
 
@@ -52,12 +52,12 @@ class Episodes:
         return filled(tabulate(self.play(task, name, player), self.count, self.first), warn)
 
 
-def as_policy(player: Any, spec: EnvSpec, name: str, seed: int) -> Policy:
+def as_policy(player: Any, task: Task, spec: EnvSpec, name: str, seed: int) -> Policy:
     if isinstance(player, Actor):
         player.check_fit(spec)
     if player is RandomPolicy:
         return RandomPolicy(spec.action, seed)
-    return player if hasattr(player, "act") else FunctionPolicy(player, spec, name)
+    return player if hasattr(player, "act") else task.policy_of(player, spec, name)
 
 
 class Baselines:

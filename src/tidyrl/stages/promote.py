@@ -31,7 +31,15 @@ from tidyrl.tracking.store import Store
 # Training validates on the episodes from 0 up, and never on this many.
 FIRST_FRESH_EPISODE = 2**30
 FEWEST_EPISODES = 10
-_SETTINGS = ("env.", "eval.episodes", "eval.baselines", "out", "trust", "device")
+_SETTINGS = (
+    "env.",
+    "eval.episodes",
+    "eval.baselines",
+    "eval.opening_moves",
+    "out",
+    "trust",
+    "device",
+)
 
 
 @dataclass(frozen=True)
@@ -59,13 +67,21 @@ def promote(
     episodes = _fresh_episodes(config, holder)
     with Output(out_folder(config.out, "promote")).claimed() as output:
         output.check_free("promote", ("decision.json", "decision.csv"))
-        tables = {}
+        tables, rival = {}, None
         if holder:
             with open_trained(holder, factory) as old:
-                tables["holder"] = episodes.results(old.task, "the holder", old.model)
+                if old.task.has_two_sides:
+                    rival = old.model
+                else:
+                    tables["holder"] = episodes.results(old.task, "the holder", old.model)
         with open_trained(config, factory) as new:
-            ours = episodes.results(new.task, "the candidate", new.model, warn)
-            tables = {"candidate": ours, **tables, **baselines.results(new.task, episodes)}
+            if rival is None:
+                ours = episodes.results(new.task, "the candidate", new.model, warn)
+                tables = {"candidate": ours, **tables, **baselines.results(new.task, episodes)}
+            else:
+                match = new.task.against(rival, "The holder", config.eval.opening(True))
+                ours = episodes.results(match, "the candidate against the holder", new.model, warn)
+                tables = {"candidate": ours, "holder": match.other_side(ours)}
             best_by = config.train.best_by or new.task.score
             score, sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
             values = {policy: table[score] for policy, table in tables.items()}

@@ -13,10 +13,10 @@ from tidyrl.config.schema import Config
 from tidyrl.core.record import or_zero
 from tidyrl.core.seeding import stream
 from tidyrl.envs.filters.chain import FilteredEnv
+from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import Task, open_task
 from tidyrl.evaluation.episodes import ROWS, counted
-from tidyrl.evaluation.function_policy import load_function
 from tidyrl.evaluation.recording import TapedEnv, write_dataset
 from tidyrl.stages.playing import as_policy, baseline
 from tidyrl.stages.trained import open_trained, ready
@@ -57,7 +57,7 @@ def _play(
         closing(FilteredEnv(taped, filters, "train", seed)) as env,
         Progress(f"Playing {name}", count, "episodes") as progress,
     ):
-        played = play_steps(env, as_policy(player, env.spec, name, seed), count, rng)
+        played = play_steps(env, as_policy(player, task, env.spec, name, seed), count, rng)
         takes = taped.in_order(counted(played, progress))
         steps = write_dataset(folder, takes, taped.spec, own_spaces, seed, title, name)
     return steps, float(

@@ -24,7 +24,9 @@ THIS_MODEL = "this model"
 
 
 def log_policy(graph: bytes, trained: Trained) -> LoggedModel:
-    return log_model(trained.checkpoint, graph, guarded(graph), *example_of(graph, trained.task))
+    return log_model(
+        trained.checkpoint, graph, guarded(graph), *example_of(graph, trained.exportable().task)
+    )
 
 
 def register(graph: bytes, trained: Trained, name: str, scores: Sequence[Scores]) -> str:
@@ -61,7 +63,7 @@ def scores_on_test(trained: Trained) -> list[Scores]:
 def _card(graph: bytes, trained: Trained, scores: Sequence[Scores]) -> str:
     checkpoint, run = trained.checkpoint, run_of(trained.checkpoint)
     settings, record = checkpoint.config, run.record() if run else None
-    env, (inputs, outputs) = settings["env"], example_of(graph, trained.task)
+    env, (inputs, outputs) = settings["env"], example_of(graph, trained.exportable().task)
     own: dict[str, Any] = {split: env.get(split, {}).get("kwargs", {}) for split in SPLITS}
     splits = {split: env.get("kwargs", {}) | more for split, more in own.items()}
     only_taught = len(checkpoint.data) == len(flatten(settings).keys() & builtin.PATH_KEYS)

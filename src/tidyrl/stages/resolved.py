@@ -13,6 +13,7 @@ from tidyrl.provenance import machine
 from tidyrl.provenance.identity import FREE, THREADS
 from tidyrl.support import source
 from tidyrl.support.files import digest, sha256
+from tidyrl.tracking.refs import find_checkpoint
 
 # The section of each later stage.
 SECTIONS = {"evaluate": "eval", "export": "export"}
@@ -47,4 +48,6 @@ def resolved(stage: str, config: Config, code: source.Source) -> dict[str, Any]:
     }
     if stage == "evaluate" and config.eval.maps:
         stamp["inputs"] = open_task(config.env, maps=config.eval.maps).hash_maps()
+    if stage == "evaluate" and (ref := config.eval.opponent_ref):
+        stamp["opponent"] = find_checkpoint(ref, "eval.opponent").checkpoint.weights_sha256
     return config.plain(SECTIONS[stage], "trust") | {"stamp": stamp}

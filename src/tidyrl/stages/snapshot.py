@@ -60,7 +60,9 @@ def describe_run(
         env, settings = build_env(config, folder, parent, factory), config.recorded()
     own_model = _load_plugins(config, spec := TypeAdapter(EnvSpec).validate_python(env["spec"]))
     # A user's algorithm may build on a compiled one, and add arithmetic of its own.
-    ours = config.algorithm_name in (each.name for each in builtin.ALGORITHMS.values())
+    ours = config.algorithm_name in (
+        each.name for each in builtin.algorithms_for(settings).values()
+    )
     portable = ours and _is_compiled(config, spec)
     acting = acting_settings(settings, own_model)
     playing = find_own_code(modules_named_in(acting), acting)

@@ -38,10 +38,21 @@ class Trained(NamedTuple):
     # How that task differs from the one that it was trained on.
     changes: list[str]
 
-    def exportable(self) -> Exportable:
+    def exportables(self) -> dict[str, Exportable]:
+        """Each of its policies, by name."""
         checkpoint = self.checkpoint
+        several = len(policies := self.model.by_policy()) > 1
         ids = (checkpoint.run_id, checkpoint.weights_sha256, checkpoint.step)
-        return Exportable(self.model.cpu(), self.task, checkpoint.config, *ids)
+        return {
+            name: Exportable(
+                policy.cpu(), self.task.met_by(name), checkpoint.config, *ids, name * several
+            )
+            for name, policy in policies.items()
+        }
+
+    def exportable(self) -> Exportable:
+        """The one that MLflow serves: of several, the first."""
+        return next(iter(self.exportables().values()))
 
 
 def load_model(checkpoint: Checkpoint) -> Actor:

@@ -60,7 +60,7 @@ class PPO(Algorithm):
         if self.steps > self.warm_up.steps:
             self.backend.update_normaliser(samples.observation)
         with self.warm_up.damping(self.steps):
-            metrics = update(self.gradients, samples, lr, clip, self.update_rng)
+            metrics = update(self.gradients, samples, lr, clip, self.update_rng, len(reward))
         return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
 
     @classmethod

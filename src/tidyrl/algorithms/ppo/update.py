@@ -12,14 +12,22 @@ _KL = STATISTICS.index("approx_kl")
 
 
 def update(
-    gradients: TorchGradients, samples: Batch, lr: float, clip: float, rng: np.random.Generator
+    gradients: TorchGradients,
+    samples: Batch,
+    lr: float,
+    clip: float,
+    rng: np.random.Generator,
+    steps: int,
 ) -> dict[str, Any]:
-    """Nothing moves between the host and the device for a minibatch, but the KL stop's number."""
+    """The samples are `steps` consecutive steps of several rows.
+
+    Nothing moves between the host and the device for a minibatch, but the KL stop's number.
+    """
     config, backend = gradients.config, gradients.backend
-    shape = (config.rollout_steps, len(samples.target) // config.rollout_steps)
+    shape = (steps, len(samples.target) // steps)
     # Sequences are of one length, so it has to divide the rollout.
     longest = config.sequence_length if gradients.model.memory_size else 1
-    length = max(n for n in range(1, longest + 1) if config.rollout_steps % n == 0)
+    length = max(n for n in range(1, longest + 1) if steps % n == 0)
     batches = minibatches(
         shape, length, config.minibatch_size, config.epochs, rng, backend.to_device
     )

@@ -1,0 +1,117 @@
+"""The moves of one group's agents, each from when it is made until that agent's next.
+
+A stream is one agent in one row. Its latest move stays open, and gathers all reward, until the
+agent is to act again or leaves. A move that is still open at an update waits for the next.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tidyrl.algorithms.common.backend import TorchBackend
+from tidyrl.core.protocols import State
+from tidyrl.core.spec import ArraySpec
+from tidyrl.core.step import Action, Array, Observation
+from tidyrl.models.heads import Noise
+
+_NONE = -1
+
+
+class Moves:
+    def __init__(
+        self, backend: TorchBackend, arrays: dict[str, ArraySpec], streams: int, steps: int
+    ) -> None:
+        """`arrays` is all that the model reads."""
+        self.backend, action = backend, backend.model.spec.action
+        width, size = backend.model.joint_memory_size, streams * (steps + 1)
+
+        def column(*shape: int, dtype: Any = np.float32) -> Array:
+            return np.zeros((size, *shape), dtype)
+
+        self.observation = {k: column(*each.shape, dtype=each.dtype) for k, each in arrays.items()}
+        self.columns = {
+            "stream": column(dtype=np.int64),
+            "action_mask": column(action.choices, dtype=bool),
+            "discrete": column(len(action.branches), dtype=np.int64),
+            "continuous": column(len(action.low)),
+            "memory": column(width),  # before the move
+            # Whether it is the agent's first since it came, and its last.
+            **{name: column(dtype=bool) for name in ("first", "ended")},
+            **{name: column() for name in ("log_prob", "value", "reward", "next_value")},
+        }
+        self.count, self.open = 0, np.full(streams, _NONE)
+        self.memory = np.zeros((streams, width), np.float32)
+
+    def make(self, streams: Array, seen: Observation, mask: Array, noise: Noise) -> Action:
+        """These agents move, which closes their last moves."""
+        backend, first = self.backend, self.open[streams] == _NONE
+        memory = np.where(first[:, None], np.float32(0), self.memory[streams])
+        inputs = self._on_device(seen, mask, memory)
+        action, log_prob, value, after = backend.decide(*inputs, noise)
+        value = backend.value(*inputs) if value is None else value
+        (log_prob, value), (self.memory[streams],) = map(
+            backend.to_host, ([log_prob, value], [after])
+        )
+        self.columns["next_value"][self.open[streams[~first]]] = value[~first]
+
+        new = slice(self.count, self.count + len(streams))
+        self.open[streams], self.count = np.arange(new.start, new.stop), new.stop
+        for name, column in self.observation.items():
+            column[new] = seen[name]
+        values = (streams, mask, *action, memory, first, False, log_prob, value, 0, 0)
+        for column, each in zip(self.columns.values(), values, strict=True):
+            column[new] = each
+        return action
+
+    def earn(self, rewards: Array) -> None:
+        """One for each stream. What an agent gets before its first move is owed to no move."""
+        has_moved = self.open != _NONE
+        self.columns["reward"][self.open[has_moved]] += rewards[has_moved]
+
+    def have_moved(self) -> Array:
+        return self.open != _NONE
+
+    def end(self, streams: Array, seen: Observation | None = None) -> None:
+        """These agents leave. After a time limit, what they have `seen` last is still valued."""
+        at = self.open[streams]
+        if seen is not None:
+            mask = np.ones_like(self.columns["action_mask"][at])
+            value = self.backend.value(*self._on_device(seen, mask, self.memory[streams]))
+            self.columns["next_value"][at] = self.backend.to_host([value])[0]
+        self.columns["ended"][at], self.open[streams] = True, _NONE
+
+    def abandon(self, streams: Array) -> None:
+        """Their episodes were restarted, so nothing is known of how these moves turned out."""
+        at = self.open[streams]
+        self.columns["next_value"][at] = self.columns["value"][at]
+        self.end(streams)
+
+    def _on_device(self, seen: Observation, mask: Array, memory: Array) -> tuple[Any, Any, Any]:
+        to_device = self.backend.to_device
+        return {k: to_device(each) for k, each in seen.items()}, to_device(mask), to_device(memory)
+
+    def take_closed(self) -> tuple[Observation, dict[str, Array]]:
+        """One stream after another, each in the order of time."""
+        closed = np.setdiff1d(np.arange(self.count), self.open)
+        taken = self._at(closed[np.argsort(self.columns["stream"][closed], kind="stable")])
+        self.load_state_dict(self.state_dict())
+        return taken
+
+    def _at(self, at: Array) -> tuple[Observation, dict[str, Array]]:
+        return {k: v[at] for k, v in self.observation.items()}, {
+            k: v[at] for k, v in self.columns.items()
+        }
+
+    def state_dict(self) -> State:
+        """The open moves."""
+        observation, columns = self._at(self.open[self.have_moved()])
+        return {"observation": observation, "columns": columns, "memory": self.memory.copy()}
+
+    def load_state_dict(self, state: State) -> None:
+        streams = state["columns"]["stream"]
+        self.count, self.memory = len(streams), state["memory"].copy()
+        for name in ("observation", "columns"):
+            for key, column in getattr(self, name).items():
+                column[: self.count] = state[name][key]
+        self.open[:] = _NONE
+        self.open[streams] = np.arange(self.count)

@@ -1,0 +1,120 @@
+"""PPO for several agents. Each group's policy learns from its own agents' moves."""
+
+from typing import Any
+
+import numpy as np
+
+from tidyrl.algorithms.algorithm import Algorithm, Setup
+from tidyrl.algorithms.common.backend import TorchBackend
+from tidyrl.algorithms.common.compiled_backend import CompiledBackend
+from tidyrl.algorithms.common.schedules import load_schedule
+from tidyrl.algorithms.multi_agent.config import MultiAgentConfig
+from tidyrl.algorithms.multi_agent.learner import GroupLearner
+from tidyrl.algorithms.multi_agent.model import Team
+from tidyrl.algorithms.multi_agent.pool import Pool
+from tidyrl.algorithms.ppo.compiled_gradients import CompiledGradients
+from tidyrl.algorithms.ppo.gradients import TorchGradients
+from tidyrl.algorithms.ppo.ppo import PPO
+from tidyrl.core.protocols import Policy, State
+from tidyrl.core.spec import EnvSpec
+from tidyrl.core.step import Action, Array, Observation, Step
+from tidyrl.envs.pettingzoo.layout import ACTING, REWARD, STATE, STATUS, TERMINATED, TRUNCATED
+from tidyrl.envs.pettingzoo.team_policy import TeamPolicy
+from tidyrl.kernels.noise import FlatNoise
+from tidyrl.models.actor import Actor
+from tidyrl.models.config import ModelConfig
+
+
+class MultiAgentPPO(Algorithm):
+    Config = MultiAgentConfig
+    config: MultiAgentConfig
+    checkpointed = ("noise", "update_rng")
+    shareable = True
+
+    def __init__(self, config: MultiAgentConfig, setup: Setup) -> None:
+        super().__init__(config, setup)
+        team, rows = self.model, self.collector.num_envs
+        self.layout, policies = team.layout, team.by_policy()
+        compiled = config.is_compiled(team.config, team.spec, team.device.type)
+        state = {name: each for name, each in team.spec.observations.items() if name == STATE}
+        self.learners = {
+            name: GroupLearner(
+                (CompiledGradients if compiled else TorchGradients)(policies[name], config),
+                group.spec.observations | state,
+                streams=rows * len(group.agents),
+            )
+            for name, group in self.layout.groups.items()
+        }
+        backend, rng = CompiledBackend if compiled else TorchBackend, setup.rng("opponents")
+        self.pool = Pool(team, backend, config, rows, rng) if len(self.layout.sides) else None
+        self.noise, self.update_rng = FlatNoise(setup.rng("actions")), setup.rng("updates")
+        self.lr_factor = load_schedule(config.lr_schedule, "ppo.lr_schedule")
+        self.clip_factor = load_schedule(config.clip_schedule, "ppo.clip_schedule")
+
+    def learn(self) -> dict[str, Any]:
+        config, before, metrics = self.config, self.steps, dict[str, Any]()
+        lr = config.lr * self.lr_factor(self.progress)
+        clip = config.clip * self.clip_factor(self.progress)
+        self.collector.collect(self, config.rollout_steps)
+        for name, learner in self.learners.items():
+            folder = f"/{name}/" if len(self.learners) > 1 else "/"
+            own = learner.learn(lr, clip, self.update_rng)
+            metrics |= {key.replace("/", folder, 1): value for key, value in own.items()}
+        if self.pool and self.steps // config.pool_every > before // config.pool_every:
+            self.pool.add()
+        return metrics | (self.pool.take_metrics() if self.pool else {})
+
+    def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
+        """It is the Agent too. The pool's agents move, but are not learnt from."""
+        acting, action = observation[STATUS][:, ACTING] > 0, self.layout.blank_action(len(first))
+        if self.pool:
+            self.pool.pair(first)
+            acting &= ~self.pool.theirs
+            action = self.pool.act(observation, action_mask, self.noise)
+        for name, group in self.layout.groups.items():
+            moves, size = self.learners[name].moves, len(group.agents)
+            moves.abandon(np.flatnonzero(first.repeat(size) & moves.have_moved()))
+            if len(streams := np.flatnonzero(acting[:, group.agents])):
+                at = np.divmod(streams, size)
+                seen, legal = group.observation(observation, *at), group.mask(action_mask, *at)
+                group.put(moves.make(streams, seen, legal, self.noise), action, *at)
+        return action
+
+    def observe(self, step: Step) -> None:
+        for name, group in self.layout.groups.items():
+            moves, status = self.learners[name].moves, step.observation[STATUS][:, :, group.agents]
+            moves.earn(status[:, REWARD].ravel())
+            moves.end(np.flatnonzero(status[:, TERMINATED].ravel() * moves.have_moved()))
+            if len(cut := np.flatnonzero(status[:, TRUNCATED].ravel() * moves.have_moved())):
+                at = np.divmod(cut, len(group.agents))
+                moves.end(cut, group.observation(step.observation, *at))
+        if self.pool:
+            self.pool.observe(step)
+
+    @classmethod
+    def build_model(
+        cls, config: MultiAgentConfig, spec: EnvSpec, settings: ModelConfig, seed: int
+    ) -> Actor:
+        return Team(spec, settings, seed)
+
+    @classmethod
+    def prepare(cls, config: MultiAgentConfig) -> None:
+        PPO.prepare(config)
+
+    @property
+    def policy(self) -> Policy:
+        return TeamPolicy(
+            self.layout, {k: each.backend.policy for k, each in self.learners.items()}
+        )
+
+    def state_dict(self) -> State:
+        learners = {name: each.state_dict() for name, each in self.learners.items()}
+        pool = self.pool.state_dict() if self.pool else None
+        return super().state_dict() | {"learners": learners, "pool": pool}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        for name, each in self.learners.items():
+            each.load_state_dict(state["learners"][name])
+        if self.pool:
+            self.pool.load_state_dict(state["pool"])

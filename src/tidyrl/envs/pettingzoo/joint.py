@@ -1,0 +1,156 @@
+"""A PettingZoo game as one Gymnasium env, in which a step is one turn of whoever is to act.
+
+So a game is probed, replayed, watched and shared among workers as any env is. layout.py says how
+the agents lie in its observations and actions.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv
+
+from tidyrl.core.errors import UserError
+from tidyrl.envs.gym.making import FALLBACK_TIME_LIMIT
+from tidyrl.envs.gym.spaces import MASK_KEY, describe_actions, flatten_mask, leaves, nest
+from tidyrl.envs.pettingzoo import layout
+from tidyrl.envs.pettingzoo.config import PettingZooConfig
+from tidyrl.envs.pettingzoo.grouping import groups_of, sides_of
+from tidyrl.envs.pettingzoo.turns import TakingTurns, Together, Turn
+
+MOST_AGENTS = 1000
+
+
+class Seat:
+    """One of the env's possible agents."""
+
+    def __init__(self, index: int, group: str, side: int | None, observed: Any, taken: Any) -> None:
+        self.index, self.group, self.side, self.action_space = index, group, side, taken
+        self.prefix = layout.prefix_of(group, index, side)
+        self.has_mask = isinstance(observed, spaces.Dict) and MASK_KEY in observed.spaces
+        if self.has_mask:
+            observed = spaces.Dict([each for each in observed.items() if each[0] != MASK_KEY])
+        self.observation_space = observed
+        found = (leaf for _, leaf in leaves(observed, ""))
+        blanks = (np.full(leaf.shape or (), getattr(leaf, "start", 0)) for leaf in found)
+        self.blank, self.all_legal = (
+            nest(observed, blanks),
+            np.ones(describe_actions(taken).choices, bool),
+        )
+
+    def mask(self, observation: Any, info: Any) -> np.ndarray:
+        """In either of PettingZoo's places for one."""
+        found = observation[MASK_KEY] if self.has_mask else (info or {}).get(MASK_KEY)
+        if found is None or not len(self.all_legal):
+            return self.all_legal
+        if len(mask := flatten_mask(found, self.action_space)) != len(self.all_legal):
+            raise UserError(
+                f"env.id: a mask has {len(mask)} entries, for {len(self.all_legal)} actions."
+            )
+        return mask
+
+
+class JointEnv(gymnasium.Env[Any, Any]):
+    def __init__(self, env: Any, config: PettingZooConfig) -> None:
+        self.env, self.config = env, config
+        self.turns = (TakingTurns if isinstance(env, AECEnv) else Together)(env)
+        agents = list(getattr(env, "possible_agents", ()))
+        if not 0 < len(agents) <= MOST_AGENTS:
+            raise UserError(f"env.id: its possible_agents must list 1 to {MOST_AGENTS:,} agents.")
+        pairs = {each: (env.observation_space(each), env.action_space(each)) for each in agents}
+        groups, sides = groups_of(pairs, config), sides_of(agents, config)
+        self.seats = {
+            agent: Seat(index, groups[agent], sides.get(agent), *pairs[agent])
+            for index, agent in enumerate(agents)
+        }
+        observed = [(seat.prefix, seat.observation_space) for seat in self.seats.values()]
+        observed.append((layout.STATUS, spaces.Box(-np.inf, np.inf, (4, len(agents)))))
+        if config.central_critic:
+            observed.append((layout.STATE, self._state_space()))
+        self.observation_space = spaces.Dict(observed)
+        self.action_space = spaces.Dict(
+            [(each.prefix, each.action_space) for each in self.seats.values()]
+        )
+        self.acting: list[Hashable] = []
+        self.steps = 0
+
+    def _state_space(self) -> spaces.Box:
+        if isinstance(space := getattr(self.env, "state_space", None), spaces.Box):
+            return space
+        self.env.reset(seed=0)
+        try:
+            return spaces.Box(-np.inf, np.inf, np.shape(self.env.state()))
+        except NotImplementedError:
+            raise UserError("env.central_critic: this env has no state(). Add one.") from None
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.env.unwrapped
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.steps, turn = 0, self.turns.reset(seed)
+        if not turn.acting:
+            raise UserError("env.id: after reset, the env's `agents` has no agent that can act.")
+        return self._view(turn)
+
+    def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Its own reward is only for show: the mean over all agents."""
+        turn = self.turns.step({agent: action[self.seats[agent].prefix] for agent in self.acting})
+        self.steps += 1
+        cut = self.steps >= (self.config.max_episode_steps or FALLBACK_TIME_LIMIT)
+        if cut and turn.acting:
+            self.turns.cut_short(turn)
+            turn.acting = []
+        observation, info = self._view(turn)
+        reward = sum(observation[layout.STATUS][layout.REWARD].tolist()) / len(self.seats)
+        return observation, reward, not turn.acting, False, info
+
+    def _view(self, turn: Turn) -> tuple[dict[str, Any], dict[str, Any]]:
+        self.acting, status = turn.acting, np.zeros((4, len(self.seats)), np.float32)
+        observation = {seat.prefix: seat.blank for seat in self.seats.values()}
+        masks = [seat.all_legal for seat in self.seats.values()]
+        for agent, reward in turn.rewards.items():
+            status[layout.REWARD, self._seat(agent).index] = _number(agent, reward)
+        for agent, terminated in turn.left.items():
+            seat, seen = self._seat(agent), None if terminated else turn.observations.get(agent)
+            status[layout.TERMINATED if seen is None else layout.TRUNCATED, seat.index] = 1
+            observation[seat.prefix] = seat.blank if seen is None else seen
+        for agent in turn.acting:
+            if (seen := turn.observations.get(agent)) is None:
+                raise UserError(f"env.id: {agent!r} is to act, but was given no observation.")
+            seat = self._seat(agent)
+            status[layout.ACTING, seat.index], observation[seat.prefix] = 1, seen
+            masks[seat.index] = seat.mask(seen, turn.infos.get(agent))
+        observation[layout.STATUS] = status
+        if self.config.central_critic:
+            observation[layout.STATE] = self.env.state()
+        return observation, {MASK_KEY: np.concatenate(masks)} | self._metrics(turn)
+
+    def _seat(self, agent: Hashable) -> Seat:
+        if agent not in self.seats:
+            raise UserError(f"env.id: {agent!r} is not among the env's possible_agents. Add it.")
+        return self.seats[agent]
+
+    def _metrics(self, turn: Turn) -> dict[str, Any]:
+        """Each of env.metrics, as the mean over the agents that have just reported it."""
+        infos = [each for each in turn.infos.values() if isinstance(each, Mapping)]
+        found = {
+            name: [each[name] for each in infos if each.get(name) is not None]
+            for name in self.config.metrics
+        }
+        return {name: sum(values) / len(values) for name, values in found.items() if values}
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _number(agent: Hashable, reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise UserError(f"env.id: the reward of {agent!r} is {reward!r}, not a number.") from None
