@@ -38,10 +38,10 @@ def team(task: str, seed: int, *settings: str) -> dict[str, float]:
 
 
 def peer(seed: int) -> dict[str, float]:
-    """With the preset's own steps, batches and rates, on the same test episodes."""
-    shape = {"n_steps": 64, "batch_size": 256, "n_epochs": 4}
-    rates = {"learning_rate": 1e-3, "gamma": 0.95, "gae_lambda": 0.92, "ent_coef": 0.01}
-    work = {"seed": seed, "envs": 32, "steps": 200_000, "settings": shape | rates}
+    """With the preset's own steps, network, batches, rates and normalising, on the same test episodes."""
+    shape = {"n_steps": 25, "batch_size": 200, "n_epochs": 10}
+    rates = {"learning_rate": 2e-3, "gamma": 0.9, "gae_lambda": 0.92, "ent_coef": 0.01}
+    work = {"seed": seed, "envs": 32, "steps": 160_000, "settings": shape | rates}
     work["test_seeds"] = bench.read("spread/env/splits.json")["test"]
     command = [python, ROOT / "benchmarks/peers/sb3_spread.py", json.dumps(work)]
     return {"return": float(subprocess.check_output(command, text=True).split()[-1])}

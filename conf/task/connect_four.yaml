@@ -7,6 +7,7 @@ env:
   self_play: true
   num_envs: 64
 ppo:
+  epochs: 3
   lr: 1e-3
   entropy_coef: 0.03
   pool_size: 5
@@ -14,6 +15,6 @@ ppo:
   pool_every: 100_000
 train:
   total_steps: 700_000
-  validation_episodes: 200
+  validation_episodes: 500
 eval:
   episodes: 1000
