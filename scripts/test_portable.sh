@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 home=$PWD/outputs/portable
 pip="$PWD/.venv/bin/python -m pip --quiet"
 # What training imports, beside the libraries whose versions are under test.
-common="filelock h5py hydra-core<1.4 joblib minari pillow psutil pydantic rich ruamel.yaml threadpoolctl"
+common="filelock h5py hydra-core<1.4 joblib minari pettingzoo pillow psutil pydantic rich ruamel.yaml threadpoolctl"
 
 python_in() {  # FOLDER VERSION PLATFORM
     micromamba create --quiet -y -p "$1" --platform "$3" -c conda-forge "python=$2" --no-pyc

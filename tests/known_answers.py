@@ -42,6 +42,8 @@ RUNS = {
     "sac": f"task=pendulum algo=sac {REPLAY.format('sac')}",
     "bc": "task=pendulum algo=bc bc.demonstrations=demos bc.minibatch_size=400 "
     "train.total_steps=2e4",
+    "self_play": f"task=pettingzoo env.id=games:Nim env.self_play=true {PPO} ppo.pool_every=700 "
+    "train.total_steps=3072",
 }
 # The last weights' hash, and one of all the checkpoints' states, validations and curves.
 ANSWERS = {
@@ -57,6 +59,7 @@ ANSWERS = {
     "dqn": ("da4d18cba5827d49", "e0cf2da6b3bf7816"),
     "sac": ("293b15dd64aeb76c", "215eb75b273317b6"),
     "bc": ("fbfaa631fc89f515", "de001aa3660704f1"),
+    "self_play": ("18fe950ddfb8d271", "a07eeacf83e91ab5"),
 }
 
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from tidyrl.core.step import Array
 from tidyrl.kernels import maths
-from tidyrl.kernels.product import add_rows, empty, multiply
+from tidyrl.kernels.product import add_rows, empty, multiply, multiply_some
 from tidyrl.support.compiled import compiled
 
 # Where a layer's weight [inputs, outputs] and bias [outputs] start in the flat vector.
 LAYER = np.dtype([(name, np.int64) for name in ("weight", "bias", "inputs", "outputs")])
 
 ZERO, ONE = np.float32(0), np.float32(1)
+# Many of a wide ReLU layer's units are 0 in a whole minibatch. Leaving them out changes no sum.
+_SPARSE_FROM = 128
 
 
 @compiled
@@ -63,23 +65,49 @@ def transposed(matrix: Array) -> Array:
 
 @compiled
 def input_error(weights: Array, layer: np.record, error: Array) -> Array:
-    """error @ weight.T. It turns whichever has fewer values, which changes no sum."""
-    weight, rows = weight_of(weights, layer), len(error)
-    if rows >= 16 and rows * (layer.inputs + layer.outputs) < weight.size:
-        turned = empty(layer.inputs, rows)
-        multiply(turned, weight, transposed(error), np.zeros((1, rows), np.float32))
-        return transposed(turned)
-    earlier = empty(rows, layer.inputs)
-    multiply(earlier, error, transposed(weight), np.zeros((1, layer.inputs), np.float32))
+    earlier, turned = empty(len(error), layer.inputs), transposed(weight_of(weights, layer))
+    multiply(earlier, error, turned, np.zeros((1, layer.inputs), np.float32))
     return earlier
+
+
+@compiled
+def _is_sparse(layers: Array, depth: int, tanh: bool) -> bool:
+    """Whether this layer's inputs are likely to be."""
+    return bool(depth > 0 and not tanh and layers[depth].inputs >= _SPARSE_FROM)
+
+
+@compiled
+def _live_units(activated: Array) -> Array:
+    totals = np.zeros(activated.shape[1], np.float32)
+    add_rows(totals, activated)
+    live, count = np.empty(len(totals), np.int64), 0
+    for unit in range(len(totals)):
+        live[count] = unit
+        count += totals[unit] != 0
+    return live[:count]
+
+
+@compiled
+def _live_input_error(weights: Array, layer: np.record, error: Array, live: Array) -> Array:
+    """It turns the errors, and not the weights, of which there are more."""
+    turned, zero = empty(layer.inputs, len(error)), np.zeros((1, len(error)), np.float32)
+    turned.fill(0)
+    multiply_some(turned, weight_of(weights, layer), transposed(error), zero, live, None)
+    return transposed(turned)
 
 
 @compiled
 def mlp(weights: Array, layers: Array, tanh: bool, inputs: Array) -> list[Array]:
     """The inputs, then each layer's outputs."""
     values = [inputs]
-    for layer in layers:
-        values.append(linear(weights, layer, values[-1]))
+    for depth in range(len(layers)):
+        layer, before = layers[depth], values[-1]
+        if _is_sparse(layers, depth, tanh):
+            values.append(empty(len(before), layer.outputs))
+            weight, bias = weight_of(weights, layer), _bias(weights, layer)
+            multiply_some(values[-1], before, weight, bias, None, _live_units(before))
+        else:
+            values.append(linear(weights, layer, before))
         flat = values[-1].ravel()
         if tanh:
             for index in range(len(flat)):
@@ -97,9 +125,15 @@ def mlp_backward(
     """`values` is what `mlp` returned, and `error`, which is overwritten, is that of the last."""
     for depth in range(len(layers) - 1, -1, -1):
         _through_activation(tanh, values[depth + 1], error)
-        add_gradient(gradient, layers[depth], values[depth], error)
-        if depth:
-            error = input_error(weights, layers[depth], error)
+        layer, inputs = layers[depth], values[depth]
+        if _is_sparse(layers, depth, tanh):
+            weight, live = weight_of(gradient, layer), _live_units(inputs)
+            multiply_some(weight, inputs.T, error, weight, live, None)
+            add_rows(_bias(gradient, layer)[0], error)
+            error = _live_input_error(weights, layer, error, live)
+        else:
+            add_gradient(gradient, layer, inputs, error)
+            error = input_error(weights, layer, error) if depth else error
 
 
 @compiled
@@ -109,7 +143,10 @@ def mlp_input_error(
     """As `mlp_backward`, for the error of the inputs in place of the weights' gradient."""
     for depth in range(len(layers) - 1, -1, -1):
         _through_activation(tanh, values[depth + 1], error)
-        error = input_error(weights, layers[depth], error)
+        if _is_sparse(layers, depth, tanh):
+            error = _live_input_error(weights, layers[depth], error, _live_units(values[depth]))
+        else:
+            error = input_error(weights, layers[depth], error)
     return error
 
 

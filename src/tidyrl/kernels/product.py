@@ -22,36 +22,55 @@ def empty(rows: int, columns: int) -> Array:
 @compiled
 def multiply(out: Array, left: Array, right: Array, base: Array) -> None:
     """out = left @ right + base. `base` may be `out` itself, or one row for all."""
+    multiply_some(out, left, right, base, None, None)
+
+
+@compiled
+def multiply_some(
+    out: Array, left: Array, right: Array, base: Array, rows: Any, terms: Any
+) -> None:
+    """The same, for only these rows of `out`, and only these terms of each sum. None is all."""
     column, columns = 0, out.shape[1]
     while column + WIDEST <= columns:  # With a constant count, no lane needs masking.
-        _strip(out, left, right, base, column, WIDEST, zeros(WIDEST))
+        _strip(out, left, right, base, rows, terms, column, WIDEST, zeros(WIDEST))
         column += WIDEST
     if column + _HALF <= columns:
-        _strip(out, left, right, base, column, _HALF, zeros(_HALF))
+        _strip(out, left, right, base, rows, terms, column, _HALF, zeros(_HALF))
         column += _HALF
     while column < columns:
-        _strip(out, left, right, base, column, columns - column, zeros(16))
+        _strip(out, left, right, base, rows, terms, column, columns - column, zeros(16))
         column += 16
 
 
 @inlined
 def _strip(
-    out: Array, left: Array, right: Array, base: Array, column: int, count: int, zero: Any
+    out: Array,
+    left: Array,
+    right: Array,
+    base: Array,
+    rows: Any,
+    terms: Any,
+    column: int,
+    count: int,
+    zero: Any,
 ) -> None:
     """Six rows at a time, summed in registers. Past the matrix's end, its last row is repeated."""
-    last, stride = len(out) - 1, out.shape[1]
+    last, stride = (len(out) if rows is None else len(rows)) - 1, out.shape[1]
     base_stride = stride if len(base) > 1 else 0
-    for a in range(0, len(out), 6):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        e, f = min(a + 4, last), min(a + 5, last)
+    for first in range(0, last + 1, 6):
+        a, b, c = first, min(first + 1, last), min(first + 2, last)
+        d, e, f = min(first + 3, last), min(first + 4, last), min(first + 5, last)
+        if rows is not None:
+            a, b, c, d, e, f = rows[a], rows[b], rows[c], rows[d], rows[e], rows[f]
         sum_a = load(base, a * base_stride + column, count, zero)
         sum_b = load(base, b * base_stride + column, count, zero)
         sum_c = load(base, c * base_stride + column, count, zero)
         sum_d = load(base, d * base_stride + column, count, zero)
         sum_e = load(base, e * base_stride + column, count, zero)
         sum_f = load(base, f * base_stride + column, count, zero)
-        for k in range(len(right)):
-            lanes = load(right, k * stride + column, count, zero)
+        for term in range(len(right) if terms is None else len(terms)):
+            k = np.uint64(term if terms is None else terms[term])
+            lanes = load(right, np.int64(k) * stride + column, count, zero)
             sum_a = multiply_add(left[np.uint64(a), k], lanes, sum_a)
             sum_b = multiply_add(left[np.uint64(b), k], lanes, sum_b)
             sum_c = multiply_add(left[np.uint64(c), k], lanes, sum_c)

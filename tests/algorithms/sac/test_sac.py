@@ -35,7 +35,7 @@ def test_updates_are_those_of_plain_torch(fast, activation):
     learner, _ = sac(
         *("Anything", "env.kwargs.action=box", "env.filters=[]", f"sac.fast_path={fast}"),
         *("sac.learning_starts=999", "sac.minibatch_size=70", "sac.tau=0.1", "sac.temperature=0.5"),
-        *(f"model.activation={activation}", "model.hidden=[96,80]"),
+        *(f"model.activation={activation}", "model.hidden=[130,80]"),
     )
     learner.iterate()
     model, updater, rng = learner.model, learner.updater, np.random.default_rng(0)
