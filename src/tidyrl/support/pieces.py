@@ -5,7 +5,6 @@ new, and a state that names its pieces vouches for what they hold.
 """
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ class Piece:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another rank needs the arrays themselves."""
-        return Piece, (partial(dict, self.read()), self.sha256)
+        return Piece, (self.read().copy, self.sha256)
 
 
 def piece_file(folder: Path, sha256: str) -> Path:

@@ -9,7 +9,6 @@ A slot never changes. The log is cut into blocks by number, and a full block is 
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -172,6 +171,7 @@ class ReplayBuffer:
         return observation | {name: getattr(self, name) for name in names}
 
     def _block(self, first: int, end: int) -> dict[str, Array]:
+        """Views of the ring."""
         start = first % self.capacity
         return {name: each[start : start + end - first] for name, each in self._columns().items()}
 
@@ -184,7 +184,7 @@ class ReplayBuffer:
     def state_dict(self) -> State:
         known, self.pieces, pieces = self.pieces, {}, []
         for first, end in self._blocks():
-            pieces.append(known.get(first) or Piece(partial(self._block, first, end)))
+            pieces.append(known.get(first) or Piece(self._block(first, end).copy))
             if end - first == self.block:
                 self.pieces[first] = pieces[-1]
         return {"count": self.count, "latest": self.latest.copy(), "pieces": pieces}
@@ -201,4 +201,4 @@ class ReplayBuffer:
             linked = (oldest <= previous) & (previous < slots)
             self.following[previous[linked] % self.capacity] = slots[linked]
             if end - first == self.block:
-                self.pieces[first] = Piece(partial(self._block, first, end), piece.sha256)
+                self.pieces[first] = Piece(block.copy, piece.sha256)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.replay_buffer import ReplayBuffer, Transitions
@@ -17,11 +17,24 @@ SHORTEST_ITERATION = 64
 Explore: TypeAlias = Callable[[Observation, Array], Action]
 
 
-class ReplayCollector:
-    """The Agent that acts as `explore` says, and writes all that it sees into its buffer."""
+class _Explorer(NamedTuple):
+    """The Agent that acts as `explore` says, and writes all that it sees into the buffer."""
 
-    def __init__(self, setup: Setup, config: ReplayConfig, explore: Explore) -> None:
-        self.collector, self.config, self.explore = setup.collector, config, explore
+    buffer: ReplayBuffer
+    explore: Explore
+
+    def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
+        if 1 in first.tobytes():
+            self.buffer.begin(first, observation, action_mask)
+        return self.explore(observation, action_mask)
+
+    def observe(self, step: Step) -> None:
+        self.buffer.add(step)
+
+
+class ReplayCollector:
+    def __init__(self, setup: Setup, config: ReplayConfig) -> None:
+        self.collector, self.config = setup.collector, config
         spec, rows = self.collector.spec, self.collector.num_envs
         self.buffer = ReplayBuffer(spec, config.buffer_size, rows, stacked_frames(setup.filters))
         self.rng, self.warm_start = setup.rng("replay"), setup.warm_start
@@ -31,26 +44,18 @@ class ReplayCollector:
         """Until learning starts, unless the policy has been trained before."""
         return self.collector.runner.steps < self.config.learning_starts and not self.warm_start
 
-    def minibatches(self) -> Iterator[Transitions]:
+    def minibatches(self, explore: Explore) -> Iterator[Transitions]:
         """One iteration. After each rollout, it yields the minibatches that have fallen due."""
         config, runner = self.config, self.collector.runner
         target = (config.gamma, config.n_steps, config.reward_clip)
         end = runner.steps + SHORTEST_ITERATION
         while (before := runner.steps) < end:
-            self.collector.collect(self, config.rollout_steps)
+            self.collector.collect(_Explorer(self.buffer, explore), config.rollout_steps)
             due = self._updates_by(runner.steps) - self._updates_by(before)
             yield from self.buffer.minibatches(due, config.minibatch_size, self.rng, *target)
 
     def _updates_by(self, step: int) -> int:
         return math.floor(max(step - self.config.learning_starts, 0) * self.config.updates_per_step)
-
-    def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
-        if 1 in first.tobytes():
-            self.buffer.begin(first, observation, action_mask)
-        return self.explore(observation, action_mask)
-
-    def observe(self, step: Step) -> None:
-        self.buffer.add(step)
 
     def state_dict(self) -> State:
         return {"buffer": self.buffer.state_dict(), "rng": self.rng.bit_generator.state}

@@ -28,7 +28,7 @@ class DQN(Algorithm):
         super().__init__(config, setup)
         compiled = config.is_compiled(self.model.config, self.model.spec, self.model.device.type)
         self.updater = (CompiledUpdater if compiled else TorchUpdater)(self.model, config)
-        self.replay = ReplayCollector(setup, config, self.explore)
+        self.replay = ReplayCollector(setup, config)
         self.action_rng, self.target_copies = setup.rng("actions"), 0
         self.lr_factor = load_schedule(config.lr_schedule, "dqn.lr_schedule")
 
@@ -38,7 +38,7 @@ class DQN(Algorithm):
 
     def minibatches(self) -> Iterator[Transitions]:
         """Collect, and draw from the buffer. Now and then the target network catches up."""
-        for batch in self.replay.minibatches():
+        for batch in self.replay.minibatches(self.explore):
             if (due := self.steps // self.config.target_every) != self.target_copies:
                 self.target_copies = due
                 self.updater.copy_to_target()

@@ -33,7 +33,7 @@ class SAC(Algorithm):
         compiled = config.is_compiled(self.model.config, self.model.spec, self.model.device.type)
         noise = FlatNoise(setup.rng("updates"))
         self.updater = (CompiledUpdater if compiled else TorchUpdater)(self.model, config, noise)
-        self.replay = ReplayCollector(setup, config, self.explore)
+        self.replay = ReplayCollector(setup, config)
         self.action_rng = setup.rng("actions")
         self.action_noise: Any = RowNoise(self.action_rng, self.collector.num_envs)
         self.lr_factor = load_schedule(config.lr_schedule, "sac.lr_schedule")
@@ -41,7 +41,7 @@ class SAC(Algorithm):
     def learn(self) -> dict[str, Any]:
         """Collect, draw from the buffer, and update."""
         lr = self.config.lr * self.lr_factor(self.progress)
-        return self.updater.fit(self.replay.minibatches(), lr)
+        return self.updater.fit(self.replay.minibatches(self.explore), lr)
 
     def explore(self, observation: Observation, action_mask: Array) -> Action:
         """At first evenly within the bounds, and then as the policy draws."""
