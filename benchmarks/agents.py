@@ -38,7 +38,7 @@ def team(task: str, seed: int, *settings: str) -> dict[str, float]:
 
 
 def peer(seed: int) -> dict[str, float]:
-    """With the preset's own steps, network, batches, rates and normalising, on the same test episodes."""
+    """With the preset's own steps and settings, on the same test episodes."""
     shape = {"n_steps": 25, "batch_size": 200, "n_epochs": 10}
     rates = {"learning_rate": 2e-3, "gamma": 0.9, "gae_lambda": 0.92, "ent_coef": 0.01}
     work = {"seed": seed, "envs": 32, "steps": 160_000, "settings": shape | rates}
