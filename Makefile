@@ -9,7 +9,7 @@ export DVC_NO_ANALYTICS := 1
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL = .venv/bin/python -m pip install --quiet --no-compile -c constraints.txt -e
 
-.PHONY: run lint compile check test test-all test-cluster test-portable same-weights bench
+.PHONY: run lint compile older-cpu check test test-all test-cluster test-portable same-weights bench
 
 run: .venv/has-core
 	@test -e .git || git init --quiet  # DVC needs a repository, which a zip download lacks
@@ -23,14 +23,19 @@ lint: .venv/has-dev
 
 # Compiles once, beside the linters. Each of pytest's workers would otherwise do it for itself.
 compile: .venv/has-dev
-	.venv/bin/python tests/known_answers.py 1 2
+	.venv/bin/python tests/known_answers.py 2
+
+# This test compiles everything anew, for another CPU, so it takes the other core meanwhile.
+OLDER_CPU := tests/test_known_answers.py::test_so_it_does_on_more_threads_and_with_an_older_cpus_code
+older-cpu: .venv/has-dev
+	.venv/bin/pytest $(OLDER_CPU)
 
 check: lint
 	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow and not slowest'
 
 test:
-	$(MAKE) -j 2 lint compile
-	.venv/bin/pytest -n 2 --dist worksteal -m 'not slowest'
+	$(MAKE) -j 2 lint older-cpu compile
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slowest' --deselect $(OLDER_CPU)
 
 test-all: lint
 	.venv/bin/pytest -n 2 --dist worksteal

@@ -204,8 +204,8 @@ def test_a_newer_format_is_refused(project):
     edit_json("run/best/checkpoint.json", lambda manifest: manifest.update(format=3))
     refusal = project.refused("evaluate", "checkpoint=run")
     assert "has format 3, and this tidyrl reads formats up to 2" in refusal
-    reseal("run/final", lambda manifest: manifest.update(needs=["pieces"]))
-    assert "needs ['pieces']" in project.refused("evaluate", "checkpoint=run/final")
+    reseal("run/final", lambda manifest: manifest.update(needs=["pieces", "time_travel"]))
+    assert "needs ['time_travel']" in project.refused("evaluate", "checkpoint=run/final")
 
 
 @pytest.mark.slow

@@ -77,7 +77,7 @@ def _files(task: str, env: str | None, seeds: int | None) -> dict[str, bytes]:
             (files[f"{name}.py"],) = read_module(original).values()
             files[preset] = files[preset].replace(original.encode(), name.encode())
     else:
-        del files[preset]
+        files = {name: data for name, data in files.items() if Path(name).stem != DEFAULT_TASK}
         default = ("gym" if ":" in task else task).encode()
         files["conf/config.yaml"] = files["conf/config.yaml"].replace(
             DEFAULT_TASK.encode(), default

@@ -171,5 +171,6 @@ def test_ppo_leaves_the_clone_alone_until_its_critic_has_learnt(project, critic)
     )
     heads = np.array([each["heads.linear.weight"] for each in weights])
     assert (np.diff(heads, axis=0) != 0).any(axis=(1, 2)).tolist() == [False] * 2 + [True] * 6
-    assert weights[2]["inputs.layers.0.normaliser.count"] == 512
+    counts = [each["inputs.layers.0.normaliser.count"] for each in weights]
+    assert counts[0] == counts[2] < counts[3]
     assert (weights[1]["value.weight"] != weights[2]["value.weight"]).any()
