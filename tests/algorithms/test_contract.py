@@ -175,7 +175,8 @@ def test_two_ranks_and_a_sweep_train_the_same_run(project, algo):
     finish(start(2, [*extension, "out=shared"]))
     assert story("shared") == story("alone")
     project.run("train", "-m", *arguments, f"{algo}.minibatch_size=4,8", "out=sweep")
-    assert story("run") in [story(each.parent) for each in Path("sweep").glob("*/record.json")]
+    jobs = [story(each.parent) for each in Path("sweep").glob("*/record.json")]
+    assert sorted(job == story("run") for job in jobs) == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def sweep(arguments: Sequence[str]) -> None:
 
     varied = [each.key_or_group for each in overrides if each.is_sweep_override()]
     with sweep_run(key, f"sweep over {', '.join(varied) or SPACE}", arguments) as parent:
-        fixed = [each.key_or_group for each in for_jobs if not each.is_sweep_override()]
+        fixed = [each.key_or_group for each in for_jobs if each.key_or_group not in varied]
         plan = Sweep(parent, folder, tuple(fixed), folder / ".hydra" / "outcomes", os.getpid())
         shutil.rmtree(plan.outcomes, ignore_errors=True)
         plan.outcomes.mkdir(parents=True)

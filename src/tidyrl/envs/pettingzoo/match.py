@@ -41,9 +41,7 @@ class Scored:
         self.returns += status[:, REWARD]
         self.took_part |= status.any(axis=1)
         self.running &= ~step.done
-        return step._replace(
-            info=step.info | self.results() if step.done.any() else step.info
-        ), record
+        return step._replace(info=step.info | self.results()), record
 
     def results(self) -> dict[str, Array]:
         results, agents = {"return": self.mean_of(True)}, np.arange(self.returns.shape[1])
