@@ -64,10 +64,10 @@ plots:
   - Validation:
       x: step
       y:
-        artifacts/train/validation.csv: objective
+        artifacts/train/plots/validation.csv: objective
   - Training return:
       x: step
       y:
-        artifacts/train/curves.csv: episode/return
+        artifacts/train/plots/training.csv: episode/return
   - artifacts/eval/pictures/scores.png
   - artifacts/eval/pictures/learning.png

@@ -2,6 +2,7 @@ import logging
 import os
 import shutil
 import sys
+import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from helpers import ROOT, Project, shell, toy
 from hypothesis import settings
 
 from tidyrl import cli
+from tidyrl.support.command import watch_own_code
 from tidyrl.support.startup import collect_garbage_rarely
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -17,9 +19,14 @@ settings.load_profile("quick")
 collect_garbage_rarely()
 os.environ["OMP_NUM_THREADS"] = "1"  # There may be a test on every core.
 
-for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME", "DVC_ROOT"):
-    os.environ.pop(name, None)
+watch_own_code()  # Tests write modules, and import them before any command has run.
+
+for name in ("TRACKING_URI", "REGISTRY_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID"):
+    os.environ.pop(f"MLFLOW_{name}", None)
+os.environ.pop("DVC_ROOT", None)
 os.environ |= {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
     "DVC_NO_ANALYTICS": "1",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     **{f"GIT_{who}_NAME": "tidyrl tests" for who in ("AUTHOR", "COMMITTER")},
@@ -28,8 +35,14 @@ os.environ |= {
 
 
 def pytest_collection_modifyitems(items):
-    """The longest goes first, so that no core waits for it at the end."""
-    items.sort(key=lambda item: item.path.name != "test_tutorial.py")
+    """The longest go first, so that no core waits for them at the end."""
+    longest = (
+        "test_tutorial.py",
+        "test_release_f92b5ec.py",
+        "test_release_f8f5b2a.py",
+        "test_dvc.py",
+    )
+    items.sort(key=lambda item: item.path.name not in longest)
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +53,12 @@ def empty_store(tmp_path_factory):
     database = tmp_path_factory.mktemp("store") / "mlflow.db"
     _create(database)
     return database
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_cache(tmp_path_factory):
+    """`reproduce` keeps a release's compiled code there."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +74,7 @@ def working_folder(folder, empty_store):
     folder.mkdir()
     shutil.copy(empty_store, folder)
     shutil.copy(Path(__file__).with_name("toys.py"), folder / "mine.py")
-    for name in ("parts.py", "habits.py", "games.py"):
+    for name in ("parts.py", "habits.py", "games.py", "pitfalls.py"):
         shutil.copy(Path(__file__).with_name(name), folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -91,3 +110,20 @@ def received(elsewhere, project):
     for name in ("run", "other"):
         shutil.copytree(elsewhere / name, name, ignore=shutil.ignore_patterns(".tidyrl"))
     return project
+
+
+@pytest.fixture
+def stored_by(project, monkeypatch):
+    """Unpacks a release's fixture, and gives a function that enters one of its folders."""
+
+    def enter(name):
+        monkeypatch.chdir(project.folder / name)
+        monkeypatch.syspath_prepend(project.folder / name)
+        return project
+
+    def unpack(release):
+        with tarfile.open(ROOT / f"tests/fixtures/{release}.tar.xz") as archive:
+            archive.extractall(filter="data")
+        return enter
+
+    return unpack

@@ -21,7 +21,7 @@ from tidyrl.config.overrides import as_tree
 from tidyrl.config.yaml_files import read_yaml, write_yaml
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
-from tidyrl.support.nested import merge
+from tidyrl.support.nested import flatten, merge
 from tidyrl.support.state import load_state, load_weights, save_state
 from tidyrl.training.assembly import build_model
 
@@ -111,6 +111,12 @@ def without_numba(package):
 
 def read_json(path):
     return json.loads(Path(path).read_text())
+
+
+def assert_same_figures(new, old):
+    """Those of an earlier release, which rounded them to six decimals."""
+    new, old = flatten(new), flatten(old)
+    assert {key: new[key] for key in old} == pytest.approx(old, abs=2e-6)
 
 
 def curves(run):

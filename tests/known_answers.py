@@ -68,7 +68,7 @@ def record_demonstrations():
     rule = FunctionPolicy(lambda seen: seen[2:].clip(-2, 2), taped.spec)
     Path("demos").mkdir()
     takes = taped.in_order(play_steps(taped, rule, 4))
-    write_dataset(Path("demos"), takes, taped.spec, (), 0, "demos", "a rule")
+    write_dataset(Path("demos"), takes, taped.spec, (), 0, "demos-v0", "a rule")
 
 
 def answer(name, threads):

@@ -21,6 +21,7 @@ from tidyrl.stages.acting import TrainedPolicy
 from tidyrl.stages.by_hand import train_by_hand
 from tidyrl.stages.trained import IN_MEMORY_ID
 from tidyrl.support import source
+from tidyrl.support.command import library_settings, watch_own_code
 from tidyrl.support.disk_errors import explained_disk_errors
 from tidyrl.support.nested import merge, unflatten
 from tidyrl.support.startup import import_from_working_folder
@@ -52,6 +53,7 @@ Ref: TypeAlias = str | os.PathLike[str] | Result
 Overrides: TypeAlias = Mapping[str, Any] | Sequence[str]
 
 
+@library_settings()
 def train(env_factory: Callable[..., Any] | str | None = None, overrides: Overrides = ()) -> Result:
     """Train as `tidyrl train` does.
 
@@ -70,6 +72,7 @@ def train(env_factory: Callable[..., Any] | str | None = None, overrides: Overri
     return Result(load(out, trust=True), summary["run_id"], out, summary, factory)
 
 
+@library_settings()
 def evaluate(ref: Ref | None, overrides: Overrides = (), *, trust: bool = False) -> "Evaluation":
     """Test a policy as `tidyrl evaluate` does. Without a `ref`, override `policy` and `task`."""
     from tidyrl.stages.evaluate import evaluate
@@ -79,6 +82,7 @@ def evaluate(ref: Ref | None, overrides: Overrides = (), *, trust: bool = False)
         return evaluate(config, ref._factory if isinstance(ref, Result) else None)
 
 
+@library_settings()
 def export(ref: Ref, overrides: Overrides = (), *, trust: bool = False) -> "Export":
     """Write a policy for deployment, as `tidyrl export` does."""
     from tidyrl.stages.export import export
@@ -88,6 +92,7 @@ def export(ref: Ref, overrides: Overrides = (), *, trust: bool = False) -> "Expo
         return export(config, ref._factory if isinstance(ref, Result) else None)
 
 
+@library_settings()
 def record(ref: Ref | None, overrides: Overrides = (), *, trust: bool = False) -> Path:
     """Save episodes as `tidyrl record` does. Without a `ref`, override `policy` and `task`."""
     from tidyrl.stages.record import record
@@ -97,6 +102,7 @@ def record(ref: Ref | None, overrides: Overrides = (), *, trust: bool = False) -
         return record(config, ref._factory if isinstance(ref, Result) else None)
 
 
+@library_settings()
 def compare(
     refs: Ref | Iterable[Ref],
     *,
@@ -113,6 +119,7 @@ def compare(
         return compare(ids, [by] if isinstance(by, str) else by, metric, Path(out) if out else None)
 
 
+@library_settings()
 def reproduce(
     ref: Ref,
     *,
@@ -128,6 +135,7 @@ def reproduce(
         return reproduce(_as_text(ref), step, trust, sample, jobs)
 
 
+@library_settings()
 def promote(
     ref: Ref,
     name: str,
@@ -148,6 +156,7 @@ def promote(
         return promote(_as_text(ref), name, alias, margin, typed, factory)
 
 
+@library_settings()
 def load(ref: Ref, *, trust: bool = False) -> TrainedPolicy:
     """The policy of a run's best checkpoint, or of a checkpoint folder."""
     checkpoint = find_checkpoint(_as_text(ref), "ref").checkpoint.for_acting()
@@ -177,6 +186,7 @@ def _refuse_modules_lying_around(modules: Sequence[str]) -> None:
 @contextmanager
 def _command() -> Iterator[dict[str, str]]:
     import_from_working_folder()
+    watch_own_code()
     with explained_disk_errors(), under_active_run() as tags:
         yield tags
 

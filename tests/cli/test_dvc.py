@@ -8,16 +8,19 @@ import pytest
 from helpers import ROOT, TINY, VACUUM, read_json, set_params, shell, wait_for
 
 from tidyrl.config.yaml_files import read_yaml
+from tidyrl.support.files import copy_files
 
 
 def stages_run(command="dvc repro", cwd="."):
     return re.findall(r"Running stage '(.+)'", shell(command, cwd))
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 def test_the_pipeline_from_a_wheel_to_a_reviewers_clone(project, wheel, monkeypatch, tmp_path):
     site = tmp_path / "site-packages"
     shell(f"python -m pip install --no-deps --no-index --target {site} {wheel}")
+    for compiled in (ROOT / "src").rglob("*.nb[ic]"):  # That saves minutes, and changes no byte.
+        copy_files(ROOT / "src", site, [compiled.relative_to(ROOT / "src")])
     monkeypatch.setenv("PYTHONPATH", str(site))
     assert str(site) in shell("python -c 'import tidyrl; print(tidyrl.__file__)'")
     shell("tidyrl init .")

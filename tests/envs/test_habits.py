@@ -3,10 +3,12 @@
 import re
 import shlex
 import signal
+import threading
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import habits
 import numpy as np
 import psutil
 import pytest
@@ -47,11 +49,11 @@ def score(run="run"):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("Coin", Habits()),
-        ("Tidy", Habits()),
-        ("SeedsNumpy", Habits(generators=("numpy",))),
-        ("SeedsNothing", Habits(generators=("random", "torch"))),
-        pytest.param("Singleton", Habits(shares_state=True), marks=pytest.mark.slow),
+        ("Coin", Habits(precise={})),
+        ("Tidy", Habits(precise={})),
+        ("SeedsNumpy", Habits(precise={}, generators=("numpy",))),
+        ("SeedsNothing", Habits(precise={}, generators=("random", "torch"))),
+        pytest.param("Singleton", Habits(precise={}, shares_state=True), marks=pytest.mark.slow),
     ],
 )
 def test_the_probe_finds_each_habit_and_no_other(project, name, expected):
@@ -69,7 +71,7 @@ def test_check_says_what_a_run_would_meet(project):
         r"Actions +a choice among 2",
         r"100 episodes of 7 to 7 steps",
         r"rewards from 0 to 2 ",
-        r"Data +prize.txt \(not declared\)",
+        r"Data +prize.txt\n",
         r"Habits +none",
         r"Resume +exact\nProof +yes",
     ):
@@ -171,7 +173,7 @@ def test_a_process_is_ended_with_its_copy_unless_later_copies_need_it(project):
 @pytest.mark.parametrize("after", [5, 10_000])
 def test_a_curriculum_of_the_envs_own_is_warned_of_however_late_it_acts(project, after):
     printed = project.run("build-env", *habit("GetsHarder"), f"env.kwargs.after={after}")
-    assert all(each in printed for each in ("survives reset", "not comparable", "train.phases"))
+    assert all(each in printed for each in ("survives reset", "not exact", "train.phases"))
 
 
 def test_a_rare_leak_from_one_episode_to_the_next_is_found(project, monkeypatch):
@@ -206,8 +208,8 @@ def test_values_that_would_be_stored_wrongly_are_refused(project, settings, caus
 
 
 def test_values_that_lose_nothing_are_accepted(project):
-    assert habits_of("Dimmed", kwargs={"top": 200}) == Habits()
-    assert habits_of("Misnumbered", kwargs={"only_at_the_end": True}) == Habits()
+    assert habits_of("Dimmed", kwargs={"top": 200}) == Habits(precise={})
+    assert habits_of("Misnumbered", kwargs={"only_at_the_end": True}) == Habits(precise={})
 
 
 @pytest.mark.slow
@@ -324,3 +326,35 @@ def test_a_vector_env_learns_and_is_proved_where_it_can_be_replayed(project, mod
     assert "Set env.num_envs=4" in project.refused(
         "train", *habit("Simulator"), f"env.kwargs.mode={mode}", "env.num_envs=8"
     )
+
+
+class Exclusive(habits.Coin):
+    """A second copy waits until the first is closed."""
+
+    lock = threading.Lock()
+
+    def __init__(self):
+        self.lock.acquire()
+
+    def close(self):
+        self.lock.release()
+
+
+def test_a_lone_env_whose_second_copy_waits_for_ever_is_soon_found_out(project, monkeypatch):
+    monkeypatch.setattr("tidyrl.envs.gym.probe.PAIR_SECONDS", 0.2)
+    assert open_task(GymConfig(num_envs=1), factory=Exclusive).probed().habits.only_one
+
+
+def test_no_second_copy_is_tried_where_that_is_ruled_out(project):
+    alive, most = set(), []
+
+    class Robot(habits.Coin):
+        def __init__(self):
+            alive.add(self)
+            most.append(len(alive))
+
+        def close(self):
+            alive.discard(self)
+
+    tidyrl.train(Robot, [*TINY, "env.num_envs=1", "env.only_one=true"])
+    assert max(most) == 1

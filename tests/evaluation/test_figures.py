@@ -41,13 +41,13 @@ def test_number_keys_stay_numbers(project, arguments):
     assert read_json("eval/metrics.json")["return_mean"] == 15
 
 
-def test_a_key_that_only_some_episodes_give_is_averaged_over_all(project):
+def test_a_flag_that_only_some_episodes_give_is_averaged_over_all(project):
     def share(split, count):
         return np.mean([(episode_seed(split, 0, n) >> 2) % 4 == 0 for n in range(count)])
 
     summary = project.train(*reporting({"is_success": 1}, {}, {}, {}))
     assert summary["best"]["validation"]["is_success"] == share("validation", 40)
-    assert "it counts as 0" in project.printed
+    assert "Warning" not in project.printed
     curve = project.mlflow.get_metric_history(summary["run_id"], "episode/is_success")
     assert np.mean([point.value for point in curve]) == pytest.approx(0.25, abs=0.1)
     project.run("evaluate", "checkpoint=run", "eval.episodes=400", "out=eval")

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shutil
@@ -136,12 +135,8 @@ def test_a_file_that_the_env_writes_is_no_data(project):
     ],
     ids=["when made", "at import", "through pandas"],
 )
-def test_an_undeclared_file_is_named_with_the_line_to_add(market, code):
+def test_a_file_that_is_seen_to_be_read_is_data_with_no_line_to_add(market, code):
     Path("reader.py").write_text(code)
-    assert recorded_data(market, "task=gym", "env.id=reader:make") == {}
-    line = re.search(r"add  (data: .*)", market.printed)[1]
-    assert json.loads(line.removeprefix("data: ")) == ["prize.txt"]
-    Path("params.yaml").write_text(f"env:\n  {line}\n")
     assert list(recorded_data(market, "task=gym", "env.id=reader:make")) == ["prize.txt"]
     assert "Warning" not in market.printed
 

@@ -63,7 +63,7 @@ def test_a_run_is_identical_from_its_folder_alone_after_everything_was_edited(pr
     )
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 def test_an_edit_to_the_library_needs_trust_to_reproduce_but_not_to_evaluate(project, tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "next/src")
     shutil.copytree(ROOT / "conf", tmp_path / "next/conf")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import QUICK_EVAL, contents, forge_config, toy
+from helpers import QUICK_EVAL, contents, forge_config, reseal, toy
 
 import tidyrl
 
@@ -55,6 +55,7 @@ def test_nor_can_any_other_key_that_names_code(received, changes):
 def test_an_installed_env_class_needs_no_trust(received):
     cartpole = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
     forge_config("run", {"env": {"id": cartpole}})
+    reseal("run/best", lambda manifest: manifest["env"].pop("episodes"))
     assert "Over 3 test episodes" in received.run(*COMMANDS[0], "policy=random")
 
 

@@ -35,6 +35,7 @@ ALTERATIONS = {
     ),
     "curves.csv": lambda: edit_column("run/curves.csv", "episode/return"),
     "validation.csv": lambda: edit_column("run/validation.csv", "return"),
+    "plots/training.csv": lambda: edit_column("run/plots/training.csv", "episode/return"),
     "weights in best": swap_best,
     "config in best": lambda: reseal("run/best", lambda m: m["config"]["ppo"].update(lr=0.5)),
     "config in": lambda: edit_json("run/record.json", lambda r: r["config"]["ppo"].update(lr=0.5)),
@@ -70,7 +71,7 @@ def test_curves_that_were_changed_everywhere_are_different(received):
         for row in history["curves"]:
             row["episode/return"] = 99.0
 
-    for place in ("checkpoints", "chain"):
+    for place in ("checkpoints", "chain", "plots"):
         shutil.rmtree(f"run/{place}")
     for history in Path("run").rglob("history.json"):
         edit_json(history, change)

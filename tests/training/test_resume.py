@@ -45,7 +45,7 @@ def test_an_exception_marks_the_run_failed_and_the_same_command_carries_on(proje
     assert again["run_id"] != summary["run_id"]
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(project):
     command = (
         *VACUUM,
@@ -145,7 +145,7 @@ def test_an_env_that_is_not_deterministic_trains_on_and_says_so(project):
     assert "not comparable" in project.run("reproduce", "run", code=3)
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_costs_no_checkpoint(project):
     wide = "model.hidden=[700,700]"
     project.crash(wide)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tidyrl.algorithms.common.collector import Collector
-from tidyrl.algorithms.common.compiled_policy import draw_weights
+from tidyrl.algorithms.common.compiled_policy import CompiledPolicy, draw_weights
 from tidyrl.algorithms.config import can_compile
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
@@ -141,6 +141,8 @@ class Algorithm(Stateful, ABC):
         name = f"algo: {type(self).__name__}"
         if not hasattr(self, "setup"):
             raise UserError(f"{name}.__init__ must call super().__init__(config, setup).")
+        if isinstance(self.policy, CompiledPolicy) and not self.model.is_stock():
+            raise UserError(f"{name}.__init__ changes the model's layers. Do that in build_model.")
         if _EPISODES in self.checkpointed:
             raise UserError(f"{name}: checkpoints use the name {_EPISODES}. Choose another.")
         return StateWatch(self, "algo", saved_apart=("config", "setup", "model", "collector"))

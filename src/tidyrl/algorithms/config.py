@@ -1,8 +1,10 @@
 """What an algorithm's settings can tell the config's checks."""
 
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from tidyrl.core.spec import ActionSpec, EnvSpec
+from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
 
 WIDEST_LAYER = 256  # Compiling saves overhead, which matters little beside a wide product.
@@ -15,6 +17,8 @@ class AlgorithmConfig:
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
     # Whether its algorithm has a `build_model` of its own.
     own_model: ClassVar[bool] = False
+    # The dotted keys that matter only with train.init_from.
+    for_warm_start: ClassVar[tuple[str, ...]] = ()
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         """Refuse other sections' settings that it cannot work with."""
@@ -26,6 +30,17 @@ class AlgorithmConfig:
     def data(self) -> list[str]:
         """The files and folders that it learns from."""
         return []
+
+    def check_data(self, env_spaces: Callable[[], Sequence[Any]]) -> None:
+        """Refuse that data if it is of another env. `env_spaces` gives `Task.spaces`."""
+
+    def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
+        """The dotted keys that have no effect with these settings, each with the reason."""
+        return model.unused_keys(spec)
+
+    def takes_fast_path(self, model: Any) -> bool:
+        """Whether it runs this very model compiled. The kernels know only the stock ones."""
+        return model.is_stock() and self.is_compiled(model.config, model.spec, model.device.type)
 
     def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
         """Whether all of its arithmetic runs on the kernels, which round alike on every CPU."""

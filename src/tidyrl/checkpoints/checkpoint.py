@@ -35,8 +35,9 @@ HISTORY = "history.json"
 # In a run's folder: its latest states, earlier ones, its history's log, and what states share.
 CHECKPOINTS, CHAIN = "checkpoints", "chain"
 LOG, PIECES = f"{CHAIN}/history.jsonl", f"{CHAIN}/pieces"
-# What a checkpoint lists in `needs` if its state has pieces, or its weights several policies.
-NEEDS_PIECES, NEEDS_POLICIES = KNOWN_NEEDS = ("pieces", "policies")
+# What a checkpoint lists in `needs` if its state has pieces, its weights several policies, or its
+# env an observation that is precise.
+NEEDS_PIECES, NEEDS_POLICIES, NEEDS_PRECISE = KNOWN_NEEDS = ("pieces", "policies", "precise")
 # With the algorithm's section, the config keys that decide what a run learns.
 GENERAL_KEYS = ("task", "algo", "seed", "device", "env", "model", "train")
 _SEAL = "manifest_sha256"
@@ -79,7 +80,9 @@ def habits_in(facts: Mapping[str, Any]) -> Habits:
     """From what build-env wrote. Earlier releases noted none, and read four axes as a vector."""
     arrays = facts["bare_spec"]["observations"].items()
     flat = [name for name, each in arrays if len(each["shape"]) == 4 and each["kind"] == "vector"]
-    return TypeAdapter(Habits).validate_python(facts.get("habits", {}) | {"as_vectors": flat})
+    precise = {name: each["dtype"] for name, each in arrays if each.get("precise")}
+    reading = {"as_vectors": flat, "precise": precise}
+    return TypeAdapter(Habits).validate_python(facts.get("habits", {}) | reading)
 
 
 @dataclass(frozen=True)

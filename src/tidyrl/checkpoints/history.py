@@ -1,10 +1,11 @@
 """The story of a run so far. Each checkpoint has its own, so it survives a resume."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot check the standard one before 3.12
 
@@ -25,11 +26,22 @@ class Entry(TypedDict):
     scheduled: bool
     # If it was validated: the mean of each episode result, and the one that ranks checkpoints.
     validation: NotRequired[dict[str, float]]
-    objective: NotRequired[float]
+    # That is None if no episode gave a number for it.
+    objective: NotRequired[float | None]
+    # The share of the episodes that gave none, if there were any.
+    missing: NotRequired[float]
+    # If the wrapped return ranks only because the env's own seemed not to vary: the env's own.
+    own_return: NotRequired[float]
     # Why a callback ended the run here, if one did.
     stopped_by: NotRequired[str]
     # Set if that signal cut a validation short. Resuming validates, and saves the step again.
     validation_due: NotRequired[bool]
+
+
+def standing(entry: Mapping[str, Any]) -> tuple[float, ...]:
+    """What ranks a validated entry; higher is better. To lack a number is worse than any number."""
+    objective = -math.inf if entry["objective"] is None else entry["objective"]
+    return -entry.get("missing", 0), entry.get("own_return", 0), objective
 
 
 @dataclass
@@ -51,7 +63,7 @@ class History:
     def best(self) -> Entry:
         """The latest of those that validated best; before any validation, simply the latest."""
         latest_first = self.validated[::-1]
-        return max(latest_first, key=lambda entry: entry["objective"], default=self.checkpoints[-1])
+        return max(latest_first, key=standing, default=self.checkpoints[-1])
 
     def steps_per_s(self, steps: int) -> float:
         return (steps - self.first_step) / self.seconds["learning"]

@@ -33,16 +33,21 @@ from tidyrl.support.project import HIDDEN, make_hidden_folder
 
 # Their presence says that the rest is there, so they go first and come last.
 _MARKERS = ("summary.json", "metrics.json")
-_PLAN = "plan.json"
+_PLAN, _LISTING, _LOCK = "plan.json", "files.json", "out.lock"
 # What would pass for a new run's own, if it stayed in the folder of the run that it replaces.
 _OF_EARLIER_WEIGHTS = ("evaluate", "pick", *builtin.EXPORTERS)
+
+
+def is_output_folder(path: Path) -> bool:
+    """Whether a command has written there, or is writing."""
+    return any(os.path.exists(path / HIDDEN / name) for name in (_LISTING, _LOCK))
 
 
 class Output:
     def __init__(self, path: Path) -> None:
         self.path, self._hidden = path, path / HIDDEN
         self._staged, self._committed = self._hidden / "staged", self._hidden / "committed"
-        self._listing, self._lock = self._hidden / "files.json", self._hidden / "out.lock"
+        self._listing, self._lock = self._hidden / _LISTING, self._hidden / _LOCK
 
     def staging(self, kind: str) -> Path:
         """The folder in which to write the files of this kind, as they are to lie in `path`."""

@@ -4,10 +4,12 @@ record.json   config, provenance and the hash of every checkpoint
 source/  env/  parent/   what it was trained from
 checkpoints/  best/  final/
 chain/        earlier states, the log of its history, and the pieces of a replay buffer
+plots/        the points that `dvc plots` draws
 logged/       what callbacks logged
 summary.json  curves.csv  validation.csv
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,21 +43,26 @@ RECORD = "record.json"
 SUMMARY = "summary.json"
 INPUTS = ("source", "env", "parent")
 SPEC, PREVIEW = "env/spec.json", "env/preview.png"
-FOLDERS = (*INPUTS, CHECKPOINTS, CHAIN, "best", "final")
+PLOTS = "plots"
+FOLDERS = (*INPUTS, CHECKPOINTS, CHAIN, "best", "final", PLOTS)
 LOGGED = "logged"  # only where callbacks log files
 FILES = (RECORD, "curves.csv", "validation.csv", SUMMARY)
 
 
 @dataclass
 class DataSet:
-    """A file or a folder that the env reads."""
+    """A file, a folder or a glob that the env reads."""
 
     sha256: str
     size: int = 0
-    # In a folder: the hash of each file.
+    # In a folder or a glob: the hash of each file.
     files: dict[str, str] = field(default_factory=dict)
     # If DVC tracks it: the `file` that points to it, and the `md5` in that.
     dvc: dict[str, str] | None = None
+    # Whether it was found in the user's code or seen to be read, and no setting names it.
+    found: bool = False
+    # The kinds of file that the env writes there, such as *.log. Only those in `files` are data.
+    logs: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -72,6 +79,10 @@ class Provenance:
     training_only: list[str] = field(default_factory=list)
     own_model: bool = False
     data: dict[str, DataSet] = field(default_factory=dict)  # by path
+    # What training has shown beyond that: further data, and None for what was only written to.
+    late_data: dict[str, DataSet | None] = field(default_factory=dict)
+    # In the pipeline: what build-env's stamp said of the late data of the run before.
+    late_stamp: str = ""
     # Whether the learner gives the same bytes on any CPU, and each machine that has trained it.
     portable: bool = False
     machines: list[dict[str, Any]] = field(default_factory=list)
@@ -95,15 +106,29 @@ class Provenance:
     def data_hashes(self) -> dict[str, str]:
         return {name: each.sha256 for name, each in self.data.items()}
 
+    @property
+    def all_data(self) -> dict[str, DataSet]:
+        return {name: each for name, each in (self.data | self.late_data).items() if each}
 
-def tables_of(history: History) -> dict[str, list[dict[str, float]]]:
+
+def tables_of(history: History) -> dict[str, list[dict[str, Any]]]:
     """The rows of each CSV file."""
-    validation = []
+    validation: list[dict[str, Any]] = []
     for entry in history.validated:
         row = {"step": entry["step"], "objective": entry["objective"]}
         results = entry["validation"].items()
         validation.append(row | {f"validation/{k}" if k in row else k: v for k, v in results})
-    return {"curves.csv": history.curves, "validation.csv": validation}
+    return {
+        "curves.csv": history.curves,
+        "validation.csv": validation,
+        f"{PLOTS}/validation.csv": _points(validation, "objective"),
+        f"{PLOTS}/training.csv": _points(history.curves, "episode/return"),
+    }
+
+
+def _points(rows: Sequence[Mapping[str, Any]], name: str) -> list[dict[str, Any]]:
+    """Only the rows that have this value, since DVC draws a blank cell as 0."""
+    return [{"step": row["step"], name: row[name]} for row in rows if row.get(name) is not None]
 
 
 def results_of(history: History, record: Provenance) -> dict[str, Any]:
@@ -189,6 +214,7 @@ class RunFolder:
         for folder in self.stored():
             if not is_whole(folder, with_history=True):
                 remove_folder(folder)
+        (self.path / PLOTS).mkdir(exist_ok=True)
         for name, rows in tables_of(history).items():
             write_csv(self.path / name, rows)
         record.checkpoints = history.checkpoints
@@ -229,11 +255,10 @@ def run_of(checkpoint: Checkpoint) -> RunFolder | None:
 
 def data_of(checkpoint: Checkpoint) -> dict[str, DataSet]:
     """Apart from its run, a checkpoint knows only the hashes."""
-    details = run.record().data if checkpoint.data and (run := run_of(checkpoint)) else {}
-    return {
-        name: details[name] if name in details and details[name].sha256 == hash_ else DataSet(hash_)
-        for name, hash_ in checkpoint.data.items()
-    }
+    run, found = run_of(checkpoint), checkpoint.manifest.get("found_data", ())
+    if run and (record := run.record()).data_hashes.items() >= checkpoint.data.items():
+        return record.all_data
+    return {name: DataSet(hash_, found=name in found) for name, hash_ in checkpoint.data.items()}
 
 
 def runs_in(folder: Path) -> list[RunFolder]:

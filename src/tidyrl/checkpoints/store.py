@@ -14,6 +14,7 @@ from tidyrl.checkpoints.checkpoint import (
     MANIFEST,
     NEEDS_PIECES,
     NEEDS_POLICIES,
+    NEEDS_PRECISE,
     PIECES,
     Checkpoint,
     DamagedError,
@@ -35,7 +36,7 @@ from tidyrl.support.files import (
     write_json,
 )
 from tidyrl.support.pieces import piece_file
-from tidyrl.support.state import WEIGHTS_FILE, pieces_named, save_state
+from tidyrl.support.state import WEIGHTS_FILE, pieces_named, save_state, store_pieces
 
 # However small they are, the chain keeps no more states than this.
 MOST_STATES = 64
@@ -84,12 +85,25 @@ class CheckpointStore:
             write_files(folder / "source", self.source)
             needs = [NEEDS_PIECES] if pieces_named(folder) else []
             needs += [NEEDS_POLICIES] * any(name.startswith("policies.") for name in weights)
+            if self._has_precise_observation():
+                needs.append(NEEDS_PRECISE)
             manifest = {"format": FORMAT, "needs": needs, "step": entry["step"], **self.about}
             files = {n: files.get(n) or hash_file(folder / n) for n in files_in(folder)}
             write_json(folder / MANIFEST, sealed(manifest | {"files": files}))
         self._prune(history.checkpoints)
         if self.pieces.exists():
             self._prune_pieces()
+
+    def _has_precise_observation(self) -> bool:
+        arrays = self.about.get("env", {}).get("spec", {}).get("observations", {})
+        return any(array.get("precise") for array in arrays.values())
+
+    def mend_pieces(self, state: State) -> None:
+        """Remove each piece that is damaged, and write those of `state` again."""
+        for name, hash_ in hash_folder(self.pieces).items():
+            if name != piece_file(self.pieces, hash_).name:
+                (self.pieces / name).unlink()
+        store_pieces(self.pieces, state)
 
     def _prune(self, entries: list[Entry]) -> None:
         """The chain has every stride-th checkpoint, and the stride doubles when room runs out."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tidyrl import builtin
 from tidyrl.checkpoints.checkpoint import LOG, MANIFEST, PIECES
-from tidyrl.checkpoints.run_folder import INPUTS, LOGGED, PREVIEW, RECORD, SUMMARY, RunFolder
+from tidyrl.checkpoints.run_folder import INPUTS, LOGGED, PLOTS, PREVIEW, RECORD, SUMMARY, RunFolder
 from tidyrl.core.errors import UserError
 from tidyrl.support.files import files_in, hash_file, is_plain_file, read_json
 from tidyrl.support.plugins import load_named
@@ -48,6 +48,7 @@ def _train(folder: Path) -> Iterator[str]:
     logged = (name for name in files_in(folder / LOGGED) if re.search(r"/step-\d{12}\b", name))
     yield from (f"{LOGGED}/{name}" for name in logged)
     marks = {SUMMARY: record.run_id, "curves.csv": "speed/", "validation.csv": "step,objective,"}
+    marks |= {f"{PLOTS}/validation.csv": "", f"{PLOTS}/training.csv": ""}
     marks[LOG] = '"state_sha256"'
     yield from (name for name, mark in marks.items() if holds(folder / name, mark))
 

@@ -10,6 +10,7 @@ from tidyrl import builtin
 from tidyrl.cli.ranks import is_launched, train_as_rank
 from tidyrl.core.errors import TidyError, UserError
 from tidyrl.core.group import Group
+from tidyrl.support.command import library_settings, watch_own_code
 from tidyrl.support.disk_errors import explained_disk_errors
 from tidyrl.support.plugins import load_named
 from tidyrl.support.startup import (
@@ -162,7 +163,8 @@ def _dispatch(argv: Sequence[str]) -> int:
             from tidyrl.config.overrides import as_tree
             from tidyrl.stages.check import check
 
-            check(for_training(as_tree(args.overrides)).config)
+            composed = for_training(as_tree(args.overrides))
+            check(composed.config, composed.overrides)
         case "build-env":
             from tidyrl.cli.pipeline import build_env
 
@@ -229,8 +231,9 @@ def _dispatch(argv: Sequence[str]) -> int:
 def run(argv: Sequence[str]) -> int:
     """Run a command line, and return its exit code."""
     import_from_working_folder()
+    watch_own_code()
     try:
-        with explained_disk_errors():
+        with library_settings(), explained_disk_errors():
             return _dispatch(argv)
     except TidyError as error:
         print(error, file=sys.stderr)

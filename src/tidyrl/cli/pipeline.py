@@ -13,6 +13,7 @@ from tidyrl.config.limits import check_trainable
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.parent import parent_of
 from tidyrl.config.schema import Config
+from tidyrl.config.unused import warn_of_unused
 from tidyrl.config.yaml_files import out_of_date, read_yaml, write_yaml
 from tidyrl.core.errors import UserError
 from tidyrl.provenance.identity import identity_of
@@ -24,7 +25,7 @@ from tidyrl.tracking.refs import find_checkpoint, is_run_id
 
 
 def build_env(arguments: Sequence[str]) -> None:
-    config = for_training(as_tree(arguments)).config
+    config, overrides, _ = for_training(as_tree(arguments))
     check_trainable(config)
     out = out_folder(config.out, "build-env")
     for key in ("resume", "init_from"):
@@ -36,9 +37,10 @@ def build_env(arguments: Sequence[str]) -> None:
                 f"train.{key}={ref}: DVC deletes that before training. Give its run id."
             )
 
-    from tidyrl.stages.pulled import rebuild_pulled
+    from tidyrl.provenance import late_data
+    from tidyrl.stages.pulled import pipeline_runs, rebuild_pulled
     from tidyrl.stages.resolved import SECTIONS, resolved, stage_source, training_settings
-    from tidyrl.stages.snapshot import describe_run
+    from tidyrl.stages.snapshot import describe_run, policy_specs
     from tidyrl.tracking.moved import follow_move
 
     files = {stage: resolved(stage, config, stage_source(stage, config)) for stage in SECTIONS}
@@ -47,7 +49,11 @@ def build_env(arguments: Sequence[str]) -> None:
         output.check_free("build-env", ["env"])
         record, _ = describe_run(config, staging := output.staging("build-env"), parent)
         _check_baselines(config)
-        files["train"] = training_settings(config) | {"stamp": identity_of(record).stamp()}
+        warn_of_unused(config, overrides, policy_specs(config, staging))
+        stamp = identity_of(record).stamp()
+        if late := late_data.late_stamp(pipeline_runs(out)):
+            stamp[late_data.STAMP] = late
+        files["train"] = training_settings(config) | {"stamp": stamp}
         (staging / "config").mkdir()
         for stage, values in files.items():
             write_yaml(staging / f"config/{stage}.yaml", values)

@@ -19,6 +19,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
+from tidyrl.checkpoints.history import standing
 from tidyrl.config.compose import for_training
 from tidyrl.config.layers import primary_conf, search_path
 from tidyrl.config.limits import check_trainable
@@ -27,7 +28,8 @@ from tidyrl.config.presets import GROUPS
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import TidyError, UserError
 from tidyrl.stages.by_hand import train_by_hand
-from tidyrl.support.console import say
+from tidyrl.support.command import watch_own_code
+from tidyrl.support.console import readable, say
 from tidyrl.support.cores import cores_at_hand
 from tidyrl.support.files import digest, read_json, write_json
 from tidyrl.support.signals import StoppedError, stop_with_parent
@@ -55,7 +57,7 @@ class Sweep:
     pid: int  # of the process that launches the jobs
 
     def run_job(self, overrides: Sequence[str]) -> float | None:
-        """The job's validation score, unless it failed."""
+        """The job's validation score, unless it failed or some episode lacked that number."""
         collect_garbage_rarely()
         overrides = [each.removeprefix(_PLUGIN) for each in overrides]
         own = [each for each in map(parse, overrides) if _is_for_job(each)]
@@ -71,6 +73,7 @@ class Sweep:
         slug = re.sub(r"[^\w.=-]+", "_", name)[:80] + "_" + digest(name)[:4]
         outcome: dict[str, Any] = {"name": name}
         import_from_working_folder()
+        watch_own_code()
         try:
             summary = train_by_hand(
                 for_training(typed | {"out": str(self.folder / slug)}),
@@ -78,7 +81,7 @@ class Sweep:
                 sweep=self.run_id,
                 progress_bar=False,
             )
-            outcome |= {"objective": summary["best"]["objective"], "by": summary["best_by"]}
+            outcome |= {"best": summary["best"], "by": summary["best_by"]}
         except StoppedError as error:
             print(error, file=sys.stderr)
             raise SystemExit(error.exit_code) from None
@@ -88,7 +91,8 @@ class Sweep:
             )
             outcome["error"] = f"{type(error).__name__}: {error}".splitlines()[0]
         write_json(self.outcomes / f"{slug}.{os.getpid()}.json", outcome)
-        return outcome.get("objective")
+        best = outcome.get("best", {})
+        return None if "missing" in best else best.get("objective")
 
 
 def sweep(arguments: Sequence[str]) -> None:
@@ -206,8 +210,11 @@ def _report(plan: Sweep) -> None:
     outcomes = {each["name"]: each for each in map(read_json, paths)}.values()
     finished = [each for each in outcomes if "error" not in each]
     say(f"{len(finished)} of {len(outcomes)} jobs finished.")
-    if best := max(finished, key=lambda each: each["objective"], default=None):
-        say(f"Best on validation: {best['name']} ({best['by']} {best['objective']:.4g})")
+    if best := max(finished, key=lambda each: standing(each["best"]), default=None):
+        by, entry = best["by"], best["best"]
+        score = f"{by} {readable(math.nan if entry['objective'] is None else entry['objective'])}"
+        lacking = f", missing in {entry['missing']:.0%} of episodes" if "missing" in entry else ""
+        say(f"Best on validation: {best['name']} ({score}{lacking})")
         say(f"To compare them: tidyrl compare {plan.run_id}")
     if failed := [f"  {each['name']}: {each['error']}" for each in outcomes if "error" in each]:
         raise TidyError(

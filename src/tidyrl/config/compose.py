@@ -130,6 +130,8 @@ def for_checkpoint(
         ):
             raise UserError(f"{key} has no effect here: the checkpoint decides it. Remove it.")
     _warn_of_hidden_kwargs(flatten(typed), values["env"])
+    if flatten(chosen).get("eval.worst_replays") and not config.eval.replay:
+        warn("eval.worst_replays has no effect with eval.replay=false.")
     return Composed(config, flatten(typed), flatten(typed))
 
 

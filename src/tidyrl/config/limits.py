@@ -47,6 +47,14 @@ def check_memory(config: RunConfig, spec: EnvSpec | None = None) -> None:
     needs = {"env.num_envs": env.num_envs * env.bytes_per_env}
     needs |= hooks_of(config).memory_needs(env.num_envs, config.model, observation)
     needs |= hooks_of(config).buffer_needs(step)
+    if spec:  # Each category and each choice is a column of floats, for every sample of a batch.
+        columns = spec.action.choices + sum(
+            sum(each.classes) for each in spec.observations.values()
+        )
+        rows = getattr(config.algorithm, "minibatch_size", env.num_envs)
+        needs["the env's discrete values"] = columns * (
+            4 * rows + 16 * (*config.model.hidden, 1)[0]
+        )
     needed, there = sum(needs.values()), psutil.virtual_memory().total
     if needed > there:
         raise UserError(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tidyrl.core.errors import UserError, suggest
+from tidyrl.support.project import project_root
 
 GROUPS = ("task", "algo")
 
@@ -14,13 +15,19 @@ def template() -> Path:
 
 
 def conf_folders() -> list[Path]:
-    """The working folder's conf/ if it is tidyrl's, and then the packaged one."""
+    """The working folder's conf/ if it is tidyrl's, and then the packaged one.
+
+    A DVC experiment's copy lacks the files that git does not track, so the project's come between.
+    """
     own = Path("conf").resolve()
     mine = any((own / group).is_dir() for group in GROUPS)
     if mine and not (own / "config.yaml").exists():
         raise UserError(f"conf/ has no config.yaml. Copy {template() / 'conf' / 'config.yaml'}.")
     spaces = [own] if (own / "space").is_dir() else []  # These need no config.yaml.
-    return list(dict.fromkeys([*[own] * mine, template() / "conf", *spaces]))
+    folders = [own] if mine else []
+    if mine and own.is_relative_to(project_root() / ".dvc"):
+        folders.append(project_root() / "conf")
+    return list(dict.fromkeys([*folders, template() / "conf", *spaces]))
 
 
 def choices(group: str) -> set[str]:

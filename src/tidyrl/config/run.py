@@ -35,14 +35,15 @@ def check_run(
     values: Mapping[str, Any], plugins: Collection[str] = ("task", "algo"), base: type = RunConfig
 ) -> RunConfig:
     """Convert and check every value. A task or algorithm that is not in `plugins` is not loaded."""
-    known = builtin.ALGORITHMS | builtin.algorithms_for(values)
-    ours = {name: each for name, each in known.items() if name in values}
-    sections = {name: load_named(each.config, "algo") for name, each in ours.items()}
-    constants = {}
+    sections, constants = {}, {}
     if "algo" in plugins:
         name, section, kind = algorithm_of(values)
         sections[section] = kind
         constants = {"section": section, "algorithm_name": name}
+    # A user's algorithm may have the section of one of ours, which is then no part of the run.
+    for name, ours in (builtin.ALGORITHMS | builtin.algorithms_for(values)).items():
+        if name in values and name not in sections:
+            sections[name] = load_named(ours.config, "algo")
     if "task" not in plugins:
         values = {key: each for key, each in values.items() if key != "env"}
     elif isinstance(env := values.get("env", {}), Mapping):

@@ -76,7 +76,11 @@ def _explain(error: ErrorDetails, task: object, schema: Any) -> str:
         return f"{key}: write a list of phases, each as in {{step: 1e6, env: {{KEY: VALUE}}}}."
     if error["type"] == "unexpected_keyword_argument":
         if len(path) > 2 and key in ("env.validation", "env.test"):
-            return f"{key}.{path[2]}: a split has only kwargs. Write {key}.kwargs.{path[2]}."
+            shared = f"env.{path[2]}" in _types_of(schema)
+            remedy = (
+                f"env.{path[2]} holds for all splits" if shared else f"Write {key}.kwargs.{path[2]}"
+            )
+            return f"{key}.{path[2]}: a split has only kwargs. {remedy}."
         if "." in path[-1]:
             return f"{key}: in a YAML file, write each key indented below its section."
         return _unknown(key, value, task, schema)

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:  # such as 2025-02-30
+        if isinstance(error, UserError):
+            raise
+        raise UserError(f"{path}: {error}. If that is meant as text, quote it.") from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
@@ -39,7 +44,21 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"{where}: {problem}. Write `key: value`, indented with spaces.") from None
     if not isinstance(values, dict | None):
         raise UserError(f"{path} must hold `key: value` lines.")
+    _refuse_dates(values, path, "")
     return values or {}
+
+
+def _refuse_dates(value: Any, path: Path, key: str) -> None:
+    """YAML reads 2025-01-01 as a date, which no config can hold."""
+    if isinstance(value, date):
+        raise UserError(f'{path}: {key} has a date. Quote it, as in "{value}".')
+    if isinstance(value, Mapping):
+        for name, each in value.items():
+            _refuse_dates(name, path, key or "a key")
+            _refuse_dates(each, path, f"{key}.{name}" if key else str(name))
+    elif isinstance(value, list):
+        for each in value:
+            _refuse_dates(each, path, key)
 
 
 def _check_size(text: str, path: Path) -> None:

@@ -59,18 +59,6 @@ class Record(Mapping[str, float]):
         return f"Record({dict(self)})"
 
 
-def episode_record(tables: Sequence[Mapping[str, Array]]) -> Record:
-    """The results of finished episodes."""
-    names = dict.fromkeys(name for table in tables for name in table)
-    columns = {name: np.concatenate([t[name] for t in tables if name in t]) for name in names}
-    return Record({f"episode/{name}": or_zero(each) for name, each in columns.items()})
-
-
-def or_zero(results: Array) -> Array:
-    """An episode that reported no value has NaN. It counts as 0, so that a mean covers all."""
-    return np.where(np.isnan(results), 0, results)
-
-
 def metrics_of(values: Mapping[str, Any], key: str) -> Record:
     """What the plug-in under `key` wants logged. A value may be a tensor, or several samples."""
     arrays = {}

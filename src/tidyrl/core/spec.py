@@ -23,6 +23,8 @@ class ArraySpec:
     # Image: where its channels are, and the value that is scaled to 1.
     channels_last: bool = False
     brightest: float = 255.0
+    # Vector: its values are so tiny, huge or close together that the usual normaliser loses them.
+    precise: bool = False
 
     @property
     def size(self) -> int:

@@ -45,7 +45,12 @@ class AtariTask(GymTask):
             env = _QuickReset(env)
         env = gymnasium.wrappers.AtariPreprocessing(env, noop_max=30, frame_skip=FRAME_SKIP)
         limit = self.config.max_episode_steps or LONGEST_GAME
-        return wrap(Lives(env), dataclasses.replace(self.config, max_episode_steps=limit))
+        game = Lives(env)
+        return wrap(game, dataclasses.replace(self.config, max_episode_steps=limit), beneath=game)
+
+    def registration(self) -> str | None:
+        """Its preprocessing is tidyrl's own, which no id gives."""
+        return None
 
     def packages(self) -> set[str]:
         return super().packages() | {"cv2"}

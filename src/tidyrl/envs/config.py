@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
+from tidyrl.core.spec import EnvSpec
 from tidyrl.support.plugins import Named
 from tidyrl.support.settings import bounded
 
@@ -41,6 +42,10 @@ class EnvConfig:
     def results(self) -> tuple[str, ...]:
         """What an episode reports."""
         return ("return", "length")
+
+    def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
+        """Those of its keys that have no effect, each with the reason."""
+        return {}
 
     def possible_paths(self) -> list[str]:
         """Each of these texts counts as data, if it names a file or a folder."""

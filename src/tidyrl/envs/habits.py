@@ -22,6 +22,18 @@ class Habits:
     not_replayable: str | None = None
     # Stacks of frames that the weights at hand were trained to read as plain vectors.
     as_vectors: tuple[str, ...] = ()
+    # The dtype of each observation that is `precise`. None until that has been measured.
+    precise: dict[str, str] | None = None
+    # Those of env.metrics that it gives as true or false.
+    flags: tuple[str, ...] = ()
+    # It has wrappers that may change the reward, and so reports a wrapped return.
+    has_wrapped_return: bool = False
+    # Its own reward never varied, and that of its wrappers did.
+    only_wrappers_reward: bool = False
+
+    def of_weights(self) -> "Habits":
+        """Only how it is read, which stays with the weights whatever a new probe finds."""
+        return Habits(as_vectors=self.as_vectors, precise=self.precise)
 
     @property
     def may_replay(self) -> bool:
@@ -42,5 +54,8 @@ class Habits:
             "Only one can be alive. Training closes it for each validation.": self.only_one,
             "Its state survives reset.": self.keeps_state,
             "Its episodes cannot be replayed.": not self.may_replay,
+            "Its own reward never varied, so the score is wrapped_return.": (
+                self.only_wrappers_reward
+            ),
         }
         return [words for words, holds in found.items() if holds]

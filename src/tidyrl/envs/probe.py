@@ -1,7 +1,9 @@
 """Trying an env out with random play, before any run depends on it."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from time import perf_counter
 from typing import NamedTuple
@@ -9,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidyrl.core.protocols import Env
-from tidyrl.core.seeding import stream
+from tidyrl.core.seeding import Split, stream
 from tidyrl.core.step import Array
 from tidyrl.envs.checks import BadValueError, EnvStoppedError
 from tidyrl.envs.random_policy import RandomPolicy
@@ -18,6 +20,10 @@ from tidyrl.envs.task import Task
 
 PROBE_STEPS, PROBE_EPISODES = 150, 3
 NOT_DETERMINISTIC = "the env does not play the same episode twice from the same seed and actions"
+OTHER_EPISODES = (
+    "the env has come to play other episodes from the same seeds and actions. A file that it reads "
+    "may have changed, or a library"
+)
 
 
 def plays_alike(task: Task) -> bool:
@@ -35,8 +41,21 @@ def trace(env: Env, first: int = 0) -> list[int]:
 
 def tracing(env: Env, first: int = 0) -> Iterator[int]:
     """A hash of what one row gives at each reset and step of a few episodes."""
-    with leaving_bad_values():
-        yield from islice(_hashes(env, range(first, first + PROBE_EPISODES)), PROBE_STEPS)
+    return (hash(tuple(array.tobytes() for array in arrays)) for arrays in _outputs(env, first))
+
+
+def hash_episodes(task: Task, split: Split) -> str:
+    """A hash of a split's first episodes under random play, which shows a change from any source.
+
+    It takes 17 bits of each number, so that another machine's rounding is seldom such a change.
+    """
+    hashed = hashlib.sha256()
+    alone = replace(task, config=task.config.in_one_process())
+    with closing(alone.bare(split, 1)) as env, np.errstate(over="ignore"):
+        for array in (array for arrays in _outputs(env, 0) for array in arrays):
+            is_float = array.dtype.kind == "f"
+            hashed.update((array.astype("<f4").view("<u4") >> 7 if is_float else array).tobytes())
+    return hashed.hexdigest()[:16]
 
 
 @contextmanager
@@ -50,19 +69,21 @@ def leaving_bad_values() -> Iterator[None]:
         pass
 
 
-def _hashes(env: Env, episodes: range) -> Iterator[int]:
-    def hashed(*arrays: Array) -> int:
-        return hash(tuple(array.tobytes() for array in arrays))
+def _outputs(env: Env, first: int) -> Iterator[tuple[Array, ...]]:
+    """What one row gives at each reset and step, in a few episodes from `first` on."""
 
-    runner = Runner(env)
-    for episode in episodes:
-        runner.start(np.ones(1, bool), np.array([episode]))
-        yield hashed(runner.action_mask, *runner.observation.values())
-        for step in (each.step for each in runner.play(_random_agent(env, episode))):
-            yield hashed(step.reward, step.done, step.action_mask, *step.observation.values())
+    def play(runner: Runner) -> Iterator[tuple[Array, ...]]:
+        for episode in range(first, first + PROBE_EPISODES):
+            runner.start(np.ones(1, bool), np.array([episode]))
+            yield runner.action_mask, *runner.observation.values()
+            for step in (each.step for each in runner.play(random_agent(env, episode))):
+                yield step.reward, step.done, step.action_mask, *step.observation.values()
+
+    with leaving_bad_values():
+        yield from islice(play(Runner(env)), PROBE_STEPS)
 
 
-def _random_agent(env: Env, episode: int) -> PolicyAgent:
+def random_agent(env: Env, episode: int) -> PolicyAgent:
     return PolicyAgent(RandomPolicy(env.spec.action), 1, stream(0, "probe", episode))
 
 
@@ -84,7 +105,7 @@ def play_at_random(env: Env, seconds: float, steps: int, episodes: int) -> Rando
         runner.start(np.ones(1, bool), np.array([len(lengths)]))
         runner.clock.lap("env")
         for transition in islice(
-            runner.play(_random_agent(env, len(lengths))), steps - len(rewards)
+            runner.play(random_agent(env, len(lengths))), steps - len(rewards)
         ):
             rewards.append(transition.step.reward.item())
             if transition.results:

@@ -16,6 +16,7 @@ from tidyrl import builtin
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Env, Policy
+from tidyrl.core.results import WRAPPED_RETURN
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
@@ -55,6 +56,10 @@ class Task(ABC):
     may_have_habits: ClassVar[bool] = False
     hooks: ClassVar[tuple[str, ...]] = ("bare", "baselines")
 
+    def __post_init__(self) -> None:
+        if self.habits.only_wrappers_reward and self.score == "return":
+            vars(self)["score"] = WRAPPED_RETURN
+
     @abstractmethod
     def bare(self, split: Split, num_envs: int, seed: int = 0) -> Env:
         """The env without its filters."""
@@ -75,9 +80,18 @@ class Task(ABC):
         """Its Gymnasium spaces of observations and of actions, if it has any."""
         return ()
 
+    def registration(self) -> str | None:
+        """Gymnasium's JSON from which `gymnasium.make` gives its training env, if any does."""
+        return None
+
     @property
     def is_alone(self) -> bool:
         """Whether an env must be closed before another is made."""
+        return False
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether one object of the user's steps all the rows."""
         return False
 
     def rows(self, wanted: int) -> int:

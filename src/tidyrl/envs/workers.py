@@ -3,6 +3,7 @@
 import mmap
 import multiprocessing
 import os
+import pickle
 import signal
 import tempfile
 import threading
@@ -17,6 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import psutil
 from joblib.externals.loky.backend.context import get_context
+from joblib.externals.loky.backend.reduction import dumps
 from threadpoolctl import threadpool_limits
 
 from tidyrl.core.errors import TidyError
@@ -24,6 +26,7 @@ from tidyrl.core.protocols import Env
 from tidyrl.envs.checks import EnvStoppedError
 from tidyrl.envs.shares import SharedEnv
 from tidyrl.envs.watch import IDLE, LAST_CHANCE_SECONDS, Cursor, hang_error
+from tidyrl.support.command import watch_own_code
 from tidyrl.support.messages import pickled
 from tidyrl.support.startup import STOP_SIGNALS
 
@@ -85,7 +88,7 @@ class _Worker:
         # Unlike spawn, loky carries a notebook's classes and never re-runs the user's script.
         context = get_context("loky")
         self.pipe, theirs = context.Pipe()
-        arguments = (theirs, make, indices[share], eager, file.name, os.getpid())
+        arguments = (theirs, bytes(dumps(make)), indices[share], eager, file.name, os.getpid())
         self.process = context.Process(target=_serve, args=arguments)
         self.process.daemon = True
         self.process.start()
@@ -146,14 +149,16 @@ def _shared_number(file: str) -> Any:
 
 
 def _serve(
-    pipe: Connection, make: Make, indices: Sequence[int], eager: bool, cursor: str, trainer: int
+    pipe: Connection, make: bytes, indices: Sequence[int], eager: bool, cursor: str, trainer: int
 ) -> None:
+    """`make` comes pickled, so that the user's modules are imported only once they are watched."""
+    watch_own_code()
     _become_worker(trainer)
     Cursor.at = _shared_number(cursor)
     with suppress(OSError):
         os.unlink(cursor)
     try:
-        with closing(make(indices)) as env, threadpool_limits(1):
+        with closing(pickle.loads(make)(indices)) as env, threadpool_limits(1):
             pipe.send(env.spec)
             try:
                 while request := _next_request(pipe, eager):

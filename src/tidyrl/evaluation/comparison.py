@@ -10,6 +10,7 @@ import numpy as np
 from scipy import stats
 
 from tidyrl.core.errors import UserError, suggest
+from tidyrl.core.results import mean_reported
 from tidyrl.core.step import Array
 from tidyrl.evaluation.statistics import interval
 
@@ -26,15 +27,21 @@ class Result(NamedTuple):
     run_id: str
     name: str
     settings: dict[str, str]  # the params, and those in HASHED
-    validation: float
+    validation: float | None  # None if no episode gave a number
     test: float | None
     curve: Curve
+    # The share of the validation episodes that gave none.
+    missing: float = 0.0
 
 
 @dataclass
 class Group:
     label: str
     runs: list[Result]
+
+    @property
+    def missing(self) -> float:
+        return float(self.per_seed("missing").mean())
 
     def per_seed(self, field: str) -> Array:
         """One value for each seed. Runs that share one, as under --by, are averaged."""
@@ -54,7 +61,9 @@ def group_results(results: Sequence[Result], by: Sequence[str], sign: int) -> li
     varying = [key for key in keys if key != "seed" and _varies(key, results)]
     distinct = {tuple(run.settings.get(key) for key in ("seed", *varying)): run for run in results}
     members = defaultdict(list)
-    for run in sorted(distinct.values(), key=lambda run: -sign * run.validation):
+    for run in sorted(
+        distinct.values(), key=lambda run: (run.missing, -sign * (run.validation or 0))
+    ):
         members[tuple(run.settings.get(key, "unset") for key in by or varying)].append(run)
     named = list(by or varying)
     shown = range(len(named)) if by else _telling_apart(named, list(members))
@@ -62,7 +71,11 @@ def group_results(results: Sequence[Result], by: Sequence[str], sign: int) -> li
         Group(" ".join(f"{named[i]}={values[i]}" for i in shown) or "all runs", runs)
         for values, runs in members.items()
     ]
-    return sorted(groups, key=lambda group: -sign * group.per_seed("validation").mean())
+    # To lack a number is worse than any number.
+    return sorted(
+        groups,
+        key=lambda group: (group.missing, -sign * mean_reported(group.per_seed("validation"))),
+    )
 
 
 def _varies(key: str, results: Sequence[Result]) -> bool:
@@ -99,11 +112,15 @@ def tabulate_groups(groups: Sequence[Group], sign: int) -> list[dict[str, Any]]:
     rows = []
     for rank, group in enumerate(groups):
         values, tests = group.per_seed("validation"), group.per_seed("test")
-        row: dict[str, Any] = {"group": group.label, "seeds": len(values)}
-        row |= _estimate("mean", values, np.mean) | _estimate("iqm", values, interquartile_mean)
-        if len(groups) > 1:
-            rival = groups[0 if rank else 1].per_seed("validation")
-            row["p_beats_best_other"] = chance_to_beat(sign * values, sign * rival)
+        row: dict[str, Any] = {"group": group.label, "seeds": len(group.per_seed("missing"))}
+        if len(values):
+            row |= _estimate("mean", values, np.mean) | _estimate("iqm", values, interquartile_mean)
+        if group.missing:
+            row["missing_rate"] = group.missing
+        rival = groups[0 if rank else 1] if len(groups) > 1 else None
+        if rival and not (group.missing or rival.missing):
+            theirs = rival.per_seed("validation")
+            row["p_beats_best_other"] = chance_to_beat(sign * values, sign * theirs)
         if len(tests):
             row |= {"test_seeds": len(tests)} | _estimate("test_mean", tests, np.mean)
         rows.append(row)
@@ -117,6 +134,9 @@ def _estimate(name: str, values: Array, statistic: Any) -> dict[str, Any]:
 
 
 def verdict(groups: Sequence[Group]) -> str:
+    if len(groups) > 1 and groups[1].missing:
+        shares = (f"{group.missing:.0%} for {group.label}" for group in groups[:2])
+        return f"Ranked first by the share of episodes that lack a number: {', and '.join(shares)}."
     leaders = [group.per_seed("validation") for group in groups[:2]]
     if (fewest := min(map(len, leaders))) < FEWEST_SEEDS:
         return f"Too few seeds to tell: {fewest}, where at least {FEWEST_SEEDS} a group are needed."

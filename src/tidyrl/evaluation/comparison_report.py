@@ -19,6 +19,7 @@ from tidyrl.core.step import Array
 from tidyrl.evaluation.comparison import FEWEST_SEEDS, Group
 from tidyrl.evaluation.pictures import plain
 from tidyrl.evaluation.statistics import band
+from tidyrl.support.console import readable
 from tidyrl.support.files import write_csv
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
@@ -30,9 +31,9 @@ def cells(row: Mapping[str, Any]) -> list[str]:
     """A row of results, as text under HEADINGS."""
 
     def estimate(name: str) -> str:
-        text = f"{row[name]:.4g}" if name in row else "-"
+        text = readable(row[name]) if name in row else "-"
         return text + (
-            f" [{row[f'{name}_low']:.4g}, {row[f'{name}_high']:.4g}]"
+            f" [{readable(row[f'{name}_low'])}, {readable(row[f'{name}_high'])}]"
             if f"{name}_low" in row
             else ""
         )
@@ -46,7 +47,8 @@ def cells(row: Mapping[str, Any]) -> list[str]:
     return [
         row["group"],
         str(row["seeds"]),
-        estimate("mean"),
+        estimate("mean")
+        + (f" ({row['missing_rate']:.0%} missing)" if "missing_rate" in row else ""),
         estimate("iqm"),
         chance,
         estimate("test_mean") + partly,
@@ -96,6 +98,7 @@ def write_comparison(
         headings=HEADINGS,
         rows=map(cells, rows),
         groups=groups,
+        readable=readable,
         figure=base64.b64encode(svg.getvalue()).decode(),
     )
     (out / "report.html").write_text(page, encoding="utf-8")
@@ -109,7 +112,7 @@ def _figure(groups: Sequence[Group], rows: Sequence[Mapping[str, Any]], metric: 
         _draw_curve(curves, group, colour)
         seeds = group.per_seed("validation")
         scores.plot(seeds, np.full(len(seeds), place + 0.2), "|", color=colour, alpha=0.6)
-        scores.plot(row["mean"], place, "o", color=colour)
+        scores.plot(row.get("mean", np.nan), place, "o", color=colour)
         if "mean_low" in row:
             scores.hlines(place, row["mean_low"], row["mean_high"], color=colour, linewidth=2)
     labels = [plain(textwrap.fill(group.label, 28, max_lines=3)) for group, _, _ in shown]

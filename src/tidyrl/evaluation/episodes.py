@@ -1,11 +1,11 @@
 """Playing numbered episodes to their end."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from tidyrl.core.protocols import Env, Policy
-from tidyrl.core.record import or_zero
+from tidyrl.core.results import with_flags_filled
 from tidyrl.core.step import Array
 from tidyrl.envs.runner import Transition, play_steps
 from tidyrl.support.progress import Progress
@@ -17,7 +17,7 @@ ROWS = 32
 def play(
     env: Env, policy: Policy, count: int, rng: np.random.Generator | None = None
 ) -> dict[str, Array]:
-    return tabulate(play_steps(env, policy, count, rng), count)
+    return with_flags_filled(tabulate(play_steps(env, policy, count, rng), count))
 
 
 def counted(played: Iterable[Transition], progress: Progress) -> Iterator[Transition]:
@@ -37,10 +37,9 @@ def tabulate(played: Iterable[Transition], count: int, first: int = 0) -> dict[s
     return table
 
 
-def filled(table: dict[str, Array], warn: Callable[[str], None]) -> dict[str, Array]:
-    """With 0 for each result that an episode did not report."""
-    for name, values in table.items():
-        if (missing := np.isnan(values)).any():
-            which = "No episode" if missing.all() else "Not every episode"
-            warn(f"{which} gave a number for {name!r} in its info. Where none is, it counts as 0.")
-    return {name: or_zero(values) for name, values in table.items()}
+def warn_of_missing(table: Mapping[str, Array], warn: Callable[[str], None]) -> None:
+    for name, values in with_flags_filled(table).items():
+        if (missing := np.isnan(values)).all():
+            warn(f"No episode gave {name!r} in its info. If it is a flag, give it as False too.")
+        elif missing.any():
+            warn(f"Not every episode gave a number for {name!r}. Its mean covers those that did.")

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from PIL import Image
 
+from tidyrl.core.results import reported
 from tidyrl.core.step import Array
-from tidyrl.evaluation.statistics import decimals
+from tidyrl.support.console import readable
 
 MOST_FRAMES = 256
 LONGEST_REPLAY = 10_000  # steps
@@ -40,13 +41,18 @@ def plain(text: str) -> str:
 def plot_scores(path: Path, scores: Mapping[str, Array], score: str) -> None:
     """Each policy's episodes from worst to best, which shows failures that a mean hides."""
     figure, axes = new_axes("Test episodes, worst to best", "share of episodes (%)", score)
-    digits = decimals(scores["policy"].mean())
     for name, values in scores.items():
-        label = plain(f"{name} (mean {values.mean():.{digits}f})")
-        edges = np.linspace(0, 100, len(values) + 1)
-        axes.stairs(
-            np.sort(values), edges, baseline=None, lw=2, color=_colour(name, scores), label=label
-        )
+        missing = len(values) - len(numbers := np.sort(reported(values)))
+        facts = [f"mean {readable(numbers.mean())}"] if len(numbers) else []
+        facts += [f"missing in {missing:,}"] if missing else []
+        # Episodes that gave no number count as the worst, and leave a gap at the left.
+        edges = np.linspace(0, 100, len(values) + 1)[missing:]
+        label, colour = plain(f"{name} ({', '.join(facts)})"), _colour(name, scores)
+        if len(numbers):
+            axes.stairs(numbers, edges, baseline=None, lw=2, color=colour, label=label)
+        else:
+            axes.plot([], [], lw=2, color=colour, label=label)
+    axes.set_xlim(-2, 102)
     axes.legend(frameon=False)
     figure.savefig(path)
 

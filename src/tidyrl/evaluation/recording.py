@@ -1,5 +1,6 @@
 """Writing down episodes in the env's own terms, as a Minari dataset."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,9 +9,13 @@ from typing import Any, NamedTuple
 import minari
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec as Registration
 from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_dataset import DATASET_ID_RE
 from minari.dataset.minari_storage import MinariStorage
+from minari.namespace import create_namespace, list_local_namespaces
 
+from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record
 from tidyrl.core.seeding import episode_seed
@@ -70,6 +75,30 @@ class TapedEnv:
                 number += 1
 
 
+def dataset_id(out: Path) -> str:
+    """In Minari's own folder, a dataset's id is its path. Minari lists none if one is malformed."""
+    home = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
+    place = out.resolve()
+    if not place.is_relative_to(home):
+        name = re.sub(r"[^-\w]", "_", place.name) or "dataset"
+        return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+    name = place.relative_to(home).as_posix()
+    parts = DATASET_ID_RE.fullmatch(name)
+    if not (parts and parts["version"]) or "data" in name.split("/"):
+        raise UserError(
+            f"out={out}: in Minari's folder a dataset goes by NAMESPACE/NAME-vN, of letters, "
+            "digits, - and _. Name it as in mine/demos-v0."
+        )
+    return name
+
+
+def list_namespace(name: str) -> None:
+    """Minari knows a namespace by a file in its folder."""
+    namespace = name.rpartition("/")[0]
+    if namespace and namespace not in list_local_namespaces():
+        create_namespace(namespace)
+
+
 def write_dataset(
     folder: Path,
     takes: Iterable[Take],
@@ -78,10 +107,14 @@ def write_dataset(
     seed: int,
     name: str,
     player: str,
+    registration: str | None = None,
 ) -> int:
-    """Returns how many steps it has. Images lose nothing."""
+    """Returns how many steps it has. `name` is its id. Images lose nothing."""
     observed, taken = _spaces(spec, own_spaces)
-    storage = MinariStorage.new(folder.absolute() / "data", observed, taken, jpeg_encoding=False)
+    made_by = Registration.from_json(registration) if registration else None
+    storage = MinariStorage.new(
+        folder.absolute() / "data", observed, taken, made_by, jpeg_encoding=False
+    )
     for take in takes:
         masks, *arrays = map(np.array, zip(*take.views, strict=True))
         discrete, continuous, reward, ended, cut = map(np.array, zip(*take.steps, strict=True))
@@ -97,9 +130,8 @@ def write_dataset(
         )
         storage.update_episodes([episode])
         storage.update_episode_metadata([{"rewards_sum": reward.sum()}], [take.episode])
-    name = re.sub(r"[^-\w]", "_", name) or "dataset"
     about = {
-        "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
+        "dataset_id": name,
         "minari_version": minari.__version__,
         "algorithm_name": player,
         "description": f"Recorded by tidyrl, on the training episodes of seed {seed}.",
@@ -129,7 +161,7 @@ def _observation_space(array: ArraySpec) -> spaces.Space[Any]:
         return _choices(array.shape, array.classes, array.start)
     if array.dtype == "uint8":
         return spaces.Box(0, array.brightest, array.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, array.shape)
+    return spaces.Box(-np.inf, np.inf, array.shape, np.dtype(array.dtype).type)
 
 
 def _action_spaces(spec: ActionSpec) -> Iterator[tuple[str, spaces.Space[Any]]]:

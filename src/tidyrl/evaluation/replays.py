@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidyrl.core.record import or_zero
 from tidyrl.core.step import Action, Array, Observation
 from tidyrl.envs.runner import Transition
 
@@ -35,7 +34,8 @@ class Replays:
             for row, score in zip(ended, transition.results.get(self.score, ()), strict=True):
                 own = islice(recent, len(recent) - lengths[row], None)
                 actions = (Action(*(part[row : row + 1] for part in each)) for each in own)
-                self._consider(float(or_zero(score)), int(transition.episodes[row]), actions)
+                rank = -np.inf if np.isnan(score) else float(score)
+                self._consider(rank, int(transition.episodes[row]), actions)
                 lengths[row] = 0
             while len(recent) > lengths.max():
                 recent.popleft()

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tidyrl.core.results import WRAPPED_RETURN, mean_reported, reported
 from tidyrl.core.step import Array
 from tidyrl.evaluation.config import EvalConfig
 from tidyrl.evaluation.difference import Difference
 from tidyrl.evaluation.pictures import plot_losses, plot_scores
 from tidyrl.evaluation.statistics import decimals, summarise
-from tidyrl.support.console import warn
+from tidyrl.support.console import readable, warn
 from tidyrl.support.files import write_csv, write_json
 
 # A folder of their own, because DVC cannot track a file that only some envs have.
@@ -51,7 +52,12 @@ class Report:
             if name != "policy"
         }
         for name, lead in self.leads.items():
-            brief = (f"{score}_mean", f"{score}_median", *(f"{r}_rate" for r in rates[:1]))
+            brief = (
+                f"{score}_mean",
+                f"{score}_median",
+                f"{score}_missing",
+                *(f"{r}_rate" for r in rates[:1]),
+            )
             self.metrics[name] = {k: v for k, v in self.figures[name].items() if k in brief}
             self.metrics[name] |= lead.figures()
         if settings.env == "current":
@@ -68,30 +74,44 @@ class Report:
             plot_losses(out / PICTURES / "lost_points.png", self.lost)
 
     def _row(self, episode: int) -> dict[str, Any]:
-        row: dict[str, Any] = {"episode": episode}
+        """A metric whose name another column has goes by `metric/NAME`."""
+        about: dict[str, Any] = {"episode": episode}
         if self.maps:
-            row["map"] = self.maps[episode % len(self.maps)]
-        for name, table in self.tables.items():
-            if name == "policy":
-                row |= {column: float(values[episode]) for column, values in table.items()}
-            else:
-                row[f"{name}_{self.score}"] = float(table[self.score][episode])
-        return row
+            about["map"] = self.maps[episode % len(self.maps)]
+        baselines = {
+            f"{name}_{self.score}": float(table[self.score][episode])
+            for name, table in self.tables.items()
+            if name != "policy"
+        }
+        own = {
+            f"metric/{name}" if name in about | baselines else name: float(values[episode])
+            for name, values in self.tables["policy"].items()
+        }
+        return about | own | baselines
 
     def text(self) -> str:
         score, lines = self.score, [f"Over {self.episodes:,} test episodes:"]
         width = max(map(len, self.figures))
-        digits = decimals(self.tables["policy"][score].mean())
-        for name, figures in self.figures.items():
-            values = self.tables[name][score]
-            line = f"  {name:<{width}} mean {score} {values.mean():.{digits}f}"
-            if f"{score}_ci95_low" in figures:
-                low, high = (figures[f"{score}_ci95_{end}"] for end in ("low", "high"))
-                line += f" (95%: {low:.{digits}f} to {high:.{digits}f})"
-            line += f", median {np.median(values):.{digits}f}"
-            lines.append(line + "".join(f", {r} {figures[f'{r}_rate']:.1%}" for r in self.rates))
+        lines += [f"  {name:<{width}} {self._in_words(name)}" for name in self.figures]
         lines += [lead.in_words("the policy", name, score) for name, lead in self.leads.items()]
         if self.lost:
             causes = (f"{cause} {points:.1f}" for cause, points in self.lost["policy"].items())
             lines.append(f"Points lost per episode: {', '.join(causes)}")
         return "\n".join(lines)
+
+    def _in_words(self, policy: str) -> str:
+        score, figures = self.score, self.figures[policy]
+        if not len(values := reported(self.tables[policy][score])):
+            return f"gave no {score} in any episode"
+        means = [mean_reported(self.tables[name][score]) for name in ("policy", policy)]
+        digits = decimals(means[0] if np.isfinite(means[0]) else means[1])
+        line = f"mean {score} {values.mean():,.{digits}f}"
+        if f"{score}_ci95_low" in figures:
+            low, high = (figures[f"{score}_ci95_{end}"] for end in ("low", "high"))
+            line += f" (95%: {low:,.{digits}f} to {high:,.{digits}f})"
+        line += f", median {np.median(values):,.{digits}f}"
+        if missing := figures.get(f"{score}_missing"):
+            line += f", missing in {missing:,} episodes"
+        if score == "return" and (wrapped := figures.get(f"{WRAPPED_RETURN}_mean")) is not None:
+            line += f", wrapped {readable(wrapped)}"
+        return line + "".join(f", {r} {figures[f'{r}_rate']:.1%}" for r in self.rates)

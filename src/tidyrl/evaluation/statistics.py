@@ -1,11 +1,12 @@
 """From a table of episodes to the figures that are reported."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tidyrl.core.results import WRAPPED_RETURN, reported
 from tidyrl.core.seeding import stream
 from tidyrl.core.step import Array
 
@@ -42,14 +43,25 @@ def decimals(*values: float) -> int:
     return max(1, 2 - math.floor(math.log10(largest))) if largest else 1
 
 
+def score_of(tables: Iterable[Mapping[str, Array]], score: str) -> str:
+    """A task's score, unless that is the wrapped return and the env's own varies after all."""
+    if score == WRAPPED_RETURN and np.ptp(np.concatenate([each["return"] for each in tables])):
+        return "return"
+    return score
+
+
 def summarise(table: Mapping[str, Array], score: str, rates: Sequence[str]) -> dict[str, float]:
-    figures = {}
+    """Of each result, over the episodes that gave a number. NAME_missing counts the others."""
+    figures: dict[str, float] = {}
     for name in dict.fromkeys([score, *table]):
-        values = table[name]
+        if missing := len(table[name]) - len(values := reported(table[name])):
+            figures[f"{name}_missing"] = missing
+        if not len(values):
+            continue
         figures[f"{name}_rate" if name in rates else f"{name}_mean"] = float(values.mean())
         if name == score:
             figures[f"{name}_mean"] = float(values.mean())  # also where it is a rate
             if bounds := interval(values):
                 figures[f"{name}_ci95_low"], figures[f"{name}_ci95_high"] = bounds
             figures[f"{name}_median"] = float(np.median(values))
-    return {name: round(value, 6) for name, value in figures.items() if np.isfinite(value)}
+    return {name: value for name, value in figures.items() if np.isfinite(value)}

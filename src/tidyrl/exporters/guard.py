@@ -11,9 +11,8 @@ def guarded(graph: bytes) -> bytes:
     that is 0 only if all is well. The runtime's error then quotes the name of that step.
     """
     model = onnx.load_from_string(graph)
-    inputs = [
-        each for each in model.graph.input if each.type.tensor_type.elem_type == TensorProto.FLOAT
-    ]
+    floats = (TensorProto.FLOAT, TensorProto.DOUBLE)
+    inputs = [each for each in model.graph.input if each.type.tensor_type.elem_type in floats]
     names = [each.name for each in inputs]
     for node in model.graph.node:
         node.input[:] = [f"{name}/checked" if name in names else name for name in node.input]

@@ -8,10 +8,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment
 
-_LEAD = (
-    ". This model's lead is {difference_mean:+.4g} "
-    "(95%: {difference_ci95_low:.4g} to {difference_ci95_high:.4g})."
-)
+from tidyrl.support.console import readable
 
 
 class Row(NamedTuple):
@@ -27,11 +24,20 @@ class Scores(NamedTuple):
 
 
 def scores_table(title: str, score: str, figures: Mapping[str, Mapping[str, float]]) -> Scores:
-    """`figures` has this model first. Each holds a `mean`, and any `difference_*` from it."""
+    """`figures` has this model first. Each may hold a `mean`, `missing` and its `difference_*`."""
     rows = []
     for name, own in figures.items():
-        text = _LEAD.format_map(own) if "difference_ci95_low" in own else ""
-        rows.append(Row(name, f"{own['mean']:.4g}" if "mean" in own else "-", text))
+        remarks = (
+            [f"It is missing in {own['missing']:,.0f} episodes."] if own.get("missing") else []
+        )
+        if "difference_ci95_low" in own:
+            mean, low, high = (own[f"difference_{k}"] for k in ("mean", "ci95_low", "ci95_high"))
+            lead = f"+{readable(mean)}" if mean > 0 else readable(mean)
+            remarks.append(
+                f"This model's lead is {lead} (95%: {readable(low)} to {readable(high)})."
+            )
+        text = f". {' '.join(remarks)}" if remarks else ""
+        rows.append(Row(name, readable(own["mean"]) if "mean" in own else "-", text))
     return Scores(title, score, rows)
 
 

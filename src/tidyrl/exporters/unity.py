@@ -35,6 +35,11 @@ def to_sensors(spec: EnvSpec, observation: Observation) -> dict[str, Array]:
 
 
 def _from_sensor(array: ArraySpec, values: Tensor) -> Tensor:
+    if array.dtype == "float64":
+        raise UserError(
+            "unity: ML-Agents sends float32, which would lose this env's observations. "
+            "Subtract their offset in the env, or rescale them."
+        )
     if array.kind == "image" and len(array.shape) == 4:
         raise UserError(
             "unity: ML-Agents has no sensor with four axes. Use the frame_stack filter."

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Literal
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.spec import EnvSpec
 from tidyrl.support.settings import bounded
 
 
@@ -29,6 +30,23 @@ class ModelConfig:
     def __post_init__(self) -> None:
         if min(self.hidden, default=1) < 1:
             raise UserError("model.hidden: every width must be at least 1.")
+
+    def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
+        """Those that have no effect on an actor-critic, each with the reason."""
+        unused: dict[str, str] = {}
+        arrays = spec.observations.values()
+        of_mlp = ("model.hidden", "model.activation")
+        if ":" in self.encoder:
+            unused |= dict.fromkeys(of_mlp, f"beside model.encoder={self.encoder}")
+        elif self.encoder == "auto" and all(array.kind == "image" for array in arrays):
+            unused |= dict.fromkeys(of_mlp, "on images, which a CNN reads")
+        if self.memory == "none":
+            unused["model.memory_size"] = "without model.memory"
+        if not spec.action.low:
+            unused["model.log_std"] = "on discrete actions"
+        if all(array.kind in ("image", "categorical") or array.precise for array in arrays):
+            unused["model.normalise"] = "on these observations"
+        return unused
 
     def memory_needs(self) -> dict[str, int]:
         """Lower bounds in bytes, for each weight's value, its gradient and Adam's two moments."""

@@ -11,7 +11,7 @@ from tidyrl.models.config import ModelConfig
 class Normaliser(nn.Module):
     """Standardises the last axis. Its statistics change only in `update`."""
 
-    LIMIT, EPSILON = 10.0, 1e-8
+    LIMIT, EPSILON, LARGEST = 10.0, 1e-8, 1e38
     count: Tensor
     mean: Tensor
     variance: Tensor
@@ -26,7 +26,14 @@ class Normaliser(nn.Module):
         return ((values - self.mean.float()) * self.scale()).clamp(-self.LIMIT, self.LIMIT)
 
     def scale(self) -> Tensor:
-        return (self.variance.float() + self.EPSILON).rsqrt()
+        variance = self.variance.float()
+        scale = (variance + self.EPSILON).rsqrt()
+        # float32 holds the root of a variance that it cannot hold.
+        return torch.where(variance > self.LARGEST, self.variance.rsqrt().float(), scale)
+
+    def exact_scale(self) -> np.ndarray:
+        """The same in float64, rounded alike on every machine."""
+        return 1 / np.sqrt(self.variance.numpy() + self.EPSILON)
 
     def update(self, values: Tensor) -> None:
         """Pool the moments of a batch with those so far (Chan, Golub and LeVeque)."""
@@ -39,16 +46,46 @@ class Normaliser(nn.Module):
         self.variance += share * (variance - self.variance) + share * (1 - share) * shift**2
 
 
+class PreciseNormaliser(Normaliser):
+    """It works in the observation's own dtype and has no epsilon, so any units will do.
+
+    A value that has never varied by more than its rounding becomes 0.
+    """
+
+    ROUNDING = 1e-14
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.variance.zero_()  # Pooling with a first guess of 1 would round a tiny variance away.
+
+    def forward(self, values: Tensor) -> Tensor:
+        scaled = (values - self.mean.to(values.dtype)) * self.scale().to(values.dtype)
+        return scaled.float().clamp(-self.LIMIT, self.LIMIT)
+
+    def scale(self) -> Tensor:
+        deviation = self.variance.sqrt()
+        varies = deviation > self.ROUNDING * self.mean.abs()
+        return varies / torch.where(varies, deviation, torch.ones_like(deviation))
+
+    def exact_scale(self) -> np.ndarray:
+        deviation = np.sqrt(self.variance.numpy())
+        varies = deviation > self.ROUNDING * abs(self.mean.numpy())
+        return varies / np.where(varies, deviation, 1)
+
+
 class Numbers(nn.Module):
     """A vector becomes [N, size]; features per action stay [N, actions, features]."""
 
     def __init__(self, spec: ArraySpec, normalise: bool) -> None:
         super().__init__()
         self.shape = spec.shape if spec.kind == "per_action" else (spec.size,)
-        self.normaliser = Normaliser(self.shape[-1]) if normalise else nn.Identity()
+        self.is_double = spec.dtype == "float64" and spec.precise
+        kind = PreciseNormaliser if spec.precise else Normaliser if normalise else nn.Identity
+        self.normaliser = kind(self.shape[-1])
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.normaliser(values.float().reshape(-1, *self.shape))
+        values = values.double() if self.is_double else values.float()
+        return self.normaliser(values.reshape(-1, *self.shape))
 
 
 class OneHot(nn.Module):

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from collections import UserString
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from itertools import pairwise
@@ -176,8 +177,11 @@ class Audit:
             if key not in expected or digest(self.summary[key]) != digest(expected[key]):
                 raise AlteredError(f"{key} in {SUMMARY} is not what the checkpoints give.")
         for name, rows in tables_of(self.history).items():
+            if not (self.run.path / name).exists():  # An earlier release wrote no plots.
+                continue
             text = (self.run.path / name).read_text(encoding="utf-8-sig", errors="replace")
-            if _untimed_cells(text) != _untimed_cells(csv_text(rows)):
+            allowed = (_untimed_cells(csv_text(each)) for each in (rows, _in_ten_digits(rows)))
+            if _untimed_cells(text) not in allowed:
                 raise AlteredError(f"{name} is not what the checkpoints give.")
 
     def traces(self, after: int, until: int) -> dict[str, bytes]:
@@ -221,6 +225,7 @@ class Audit:
         parent = [self._open("parent", with_history=False)] if self.record.parent else []
         states = (*self.checkpoints.values(), *parent)
         known |= {f"{PIECES}/{path.name}" for each in states for path in each.pieces}
+        known |= tables_of(self.history).keys()
         known |= {LOG} if self._traces else set()
         if others := list(_others(self.run.path, known)):
             yield f"files that training does not vouch for: {', '.join(others)}"
@@ -242,6 +247,14 @@ def _contents(checkpoint: Checkpoint) -> dict[str, str]:
 
 def _untimed(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return [{k: v for k, v in row.items() if not str(k).startswith(TIMINGS)} for row in rows]
+
+
+def _in_ten_digits(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """As earlier releases wrote numbers. A plain str would be escaped where it is negative."""
+    return [
+        {k: UserString(f"{v:.10g}") if isinstance(v, float) else v for k, v in row.items()}
+        for row in rows
+    ]
 
 
 def _untimed_cells(text: str) -> list[list[str]]:

@@ -1,14 +1,19 @@
-"""Hashing a file or a folder of data, and remembering each hash until its file is touched."""
+"""Hashing a file, a folder or a glob, and remembering each hash until its file is touched."""
 
+import glob
 import os
+import shutil
+import sqlite3
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
 from tidyrl.checkpoints.run_folder import DataSet
 from tidyrl.core.errors import UserError
+from tidyrl.provenance.data_names import is_glob, may_be_data, name_of, place_of
 from tidyrl.support.files import LITTER, digest, hash_file, read_json, write_json
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import HIDDEN, make_hidden_folder, project_root
@@ -20,20 +25,47 @@ _NOT_DATA = {*LITTER, HIDDEN, ".git", ".gitignore"}
 _SETTLED_NS = 2 * 10**9
 
 
-def hash_data(name: str) -> DataSet:
-    root = Path(os.path.expanduser(name))
-    paths = list(islice(_files_in(root, set()), MOST_FILES + 1)) if root.is_dir() else [root]
-    escape = f'If it is no data, add "!{name}" to env.data.'
-    if len(paths) > MOST_FILES:
-        raise UserError(f"{name} has over {MOST_FILES:,} files, which is the limit. {escape}")
+def hash_data(name: str, files: Mapping[str, Path] | None = None) -> DataSet:
+    """`files` are those of its `files_of` that count, if not all do."""
+    files = files_of(name) if files is None else files
     try:
-        hashes, size = _hash_files(name, paths, digest(str(root.absolute())))
+        hashes, size = _hash_files(name, list(files.values()), digest(str(place_of(name))))
     except OSError as error:
-        raise UserError(f"Cannot hash {error.filename}: {error.strerror}. {escape}") from None
-    if not root.is_dir():
-        return DataSet(hashes[root], size)
-    files = {path.relative_to(root).as_posix(): hashes[path] for path in paths}
-    return DataSet(digest(files), size, files)
+        raise UserError(
+            f"Cannot hash {error.filename}: {error.strerror}. {_escape(name)}"
+        ) from None
+    if "" in files:
+        return DataSet(hashes[files[""]], size)
+    by_name = {key: hashes[path] for key, path in files.items()}
+    return DataSet(digest(by_name), size, by_name)
+
+
+def files_of(name: str) -> dict[str, Path]:
+    """By their path in the folder, or as the glob gives them. A lone file goes by ""."""
+    root = place_of(name)
+    if is_glob(name):
+        matches = glob.iglob(os.path.expanduser(name), recursive=True)
+        found = ((name_of(each), place_of(each)) for each in matches if os.path.isfile(each))
+        found = (each for each in found if may_be_data(each[1]))
+    elif os.path.isdir(root):
+        found = ((path.relative_to(root).as_posix(), path) for path in _files_in(root, set()))
+    else:
+        return {"": root} if os.path.isfile(root) else {}
+    try:
+        files = dict(islice(found, MOST_FILES + 1))
+    except OSError as error:
+        raise UserError(
+            f"Cannot list {error.filename}: {error.strerror}. {_escape(name)}"
+        ) from None
+    if len(files) > MOST_FILES:
+        raise UserError(
+            f"{name} has over {MOST_FILES:,} files, which is the limit. {_escape(name)}"
+        )
+    return dict(sorted(files.items()))
+
+
+def _escape(name: str) -> str:
+    return f'If it is no data, add "!{name}" to env.data.'
 
 
 def _files_in(folder: Path, above: set[Path]) -> Iterator[Path]:
@@ -49,6 +81,22 @@ def _files_in(folder: Path, above: set[Path]) -> Iterator[Path]:
             yield path
 
 
+def is_beside_database(path: Path) -> bool:
+    """Whether it is one of the files that SQLite keeps while a database is open."""
+    database, _, kind = str(path).rpartition("-")
+    return kind in ("wal", "shm", "journal") and os.path.isfile(database)
+
+
+def _hash_with_wal(path: Path, wal: Path) -> str:
+    """Of a SQLite database, as it will be once the updates in its write-ahead log have moved in."""
+    with tempfile.TemporaryDirectory(prefix="tidyrl-database-") as folder:
+        shutil.copyfile(path, copy := Path(folder, "copy"))
+        shutil.copyfile(wal, f"{copy}-wal")
+        with suppress(sqlite3.Error), closing(sqlite3.connect(copy)) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return hash_file(copy)
+
+
 def _hash_files(name: str, paths: list[Path], key: str) -> tuple[dict[Path, str], int]:
     memo, known = project_root() / HIDDEN / "hashes" / key, {}
     with suppress(UserError):
@@ -58,9 +106,12 @@ def _hash_files(name: str, paths: list[Path], key: str) -> tuple[dict[Path, str]
     with Progress(f"Hashing {name}", size, "bytes") as progress:
         for path, stat in stats.items():
             mark = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {path}"
-            hashes[path] = known.get(mark) or hash_file(path)
-            if began - stat.st_ctime_ns > _SETTLED_NS:
-                settled[mark] = hashes[path]
+            if os.path.isfile(wal := f"{path.resolve()}-wal") and os.path.getsize(wal):
+                hashes[path] = _hash_with_wal(path, Path(wal))
+            else:
+                hashes[path] = known.get(mark) or hash_file(path)
+                if began - stat.st_ctime_ns > _SETTLED_NS:
+                    settled[mark] = hashes[path]
             progress.done += stat.st_size
     if settled != known:
         with suppress(OSError):  # The project may be read-only, or another job may be writing.

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from tidyrl.checkpoints.run_folder import DataSet
+from tidyrl.provenance.data_names import is_glob
 from tidyrl.provenance.machine import git
 from tidyrl.support.files import sha256
 
@@ -48,6 +49,7 @@ def _commits_of(name: str) -> list[str]:
 
 
 def _is_in(commit: str, name: str, recorded: DataSet) -> bool:
-    files = {f"{name}/{file}": hash_ for file, hash_ in recorded.files.items()}
+    folder = "" if is_glob(name) else f"{name}/"
+    files = {folder + file: hash_ for file, hash_ in recorded.files.items()}
     wanted = (files or {name: recorded.sha256}).items()
     return all(sha256(git("show", f"{commit}:./{path}")) == hash_ for path, hash_ in wanted)

@@ -6,7 +6,7 @@ Without the seed too, it decides what `compare` pools.
 
 from typing import Any, NamedTuple
 
-from tidyrl.checkpoints.run_folder import Provenance
+from tidyrl.checkpoints.run_folder import SPEC, Provenance
 from tidyrl.support.files import digest
 from tidyrl.support.nested import differences, flatten
 from tidyrl.support.state import STATE_FILES
@@ -59,7 +59,8 @@ class Identity(NamedTuple):
             for key, (before, after) in differences(old, new).items():
                 files = {"source": f"source/{key}", "inputs": key, "data": key}
                 changes.append(files.get(part, f"{key} ({before} -> {after})"))
-        return changes
+        # The spec has a hash of the env's episodes, so it follows from many another change.
+        return [each for each in changes if each != SPEC] or changes
 
 
 def promise_of(record: Provenance) -> str:

@@ -4,6 +4,7 @@ import ast
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from tidyrl.support import imports, source
@@ -72,6 +73,7 @@ def _computes_imports(text: bytes) -> bool:
     )
 
 
+@lru_cache(maxsize=256)
 def _calls(text: bytes) -> list[ast.Call]:
     with suppress(SyntaxError):  # Importing it will say so.
         return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.core.errors import UserError
+from tidyrl.support.command import watch_own_code
 from tidyrl.support.files import sha256, write_files
 from tidyrl.support.imports import LIBRARY, RECORDED_SOURCE, read_source
 from tidyrl.support.source import module_of, read_module
@@ -72,6 +73,7 @@ def imported_first(files: Mapping[str, bytes]) -> Iterator[None]:
     if not files:
         yield
         return
+    watch_own_code()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tidyrl-source-")))
         write_files(folder, files)

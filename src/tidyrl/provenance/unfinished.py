@@ -10,7 +10,9 @@ from filelock import FileLock, Timeout
 from tidyrl.checkpoints.run_folder import Provenance, RunFolder
 from tidyrl.checkpoints.store import folders_in
 from tidyrl.core.errors import UserError
+from tidyrl.provenance.data import changed_data
 from tidyrl.provenance.identity import identity_of
+from tidyrl.provenance.late_data import late_changes
 from tidyrl.support.console import say
 from tidyrl.support.files import atomic_folder, copy_files, digest, files_in
 from tidyrl.support.project import HIDDEN, make_hidden_folder, project_root
@@ -31,6 +33,13 @@ def claim(snapshot: RunFolder, out: str | None) -> Iterator[RunFolder]:
     with lock:
         if not run.path.exists():
             _explain_fresh_start(out, record)
+        elif changes := late_changes(earlier := run.record()):
+            aside = run.path.rename(home / f"{_place(out)}-{digest(earlier.token)[:12]}")
+            say(
+                f"Starting afresh: the unfinished run in {aside} is kept, but "
+                f"{next(iter(changes.values()))}."
+            )
+        if not run.path.exists():
             with atomic_folder(run.path) as folder:
                 copy_files(snapshot.path, folder, files_in(snapshot.path))
         yield run
@@ -55,13 +64,11 @@ def _explain_fresh_start(out: str | None, record: Provenance) -> None:
     if not (stopped := unfinished_runs(out)):
         return
     run, earlier = stopped[-1]
-    reasons = identity_of(record).changes_since(identity_of(earlier))
+    reasons = [*identity_of(record).changes_since(identity_of(earlier)), *late_changes(earlier)]
     say(
         f"Starting afresh: the unfinished run in {run.path} is kept, but differs in "
         f"{', '.join(reasons[:4])}{', and more' if len(reasons) > 4 else ''}."
     )
-    if folders_in(run.checkpoints) and (
-        not earlier.data or earlier.data_hashes == record.data_hashes
-    ):
+    if folders_in(run.checkpoints) and not changed_data(earlier.all_data):
         command = ["tidyrl", "train", f"train.resume={run.path}", *([f"out={out}"] if out else [])]
         say(f"To carry that one on instead, stop this and run: {shlex.join(command)}")

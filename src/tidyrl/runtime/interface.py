@@ -109,7 +109,8 @@ def _array(name: str, value: Any, about: Mapping[str, Any]) -> np.ndarray:
     if numbers.ndim == 0 or numbers.shape[1:] != shape:
         wanted = ", ".join(["batch", *map(str, shape)])
         raise ValueError(f"Observation {name!r} has shape {numbers.shape}, not ({wanted}).")
-    if numbers.dtype.kind == "f" and not (fine := abs(numbers) <= np.finfo(np.float32).max).all():
+    largest = np.finfo(np.float64 if about["dtype"] == "float64" else np.float32).max
+    if numbers.dtype.kind == "f" and not (fine := abs(numbers) <= largest).all():
         raise ValueError(
             f"Observation {name!r} has a NaN or infinity in row {np.argwhere(~fine)[0][0]}."
         )

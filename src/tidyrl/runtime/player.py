@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from tidyrl.runtime import appliers, unity
 from tidyrl.runtime.appliers import Applier, Decision
 from tidyrl.runtime.filters import AgentFilters
 from tidyrl.runtime.interface import FORMAT, METADATA_KEY, Interface
 
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _MASK_INPUTS = ("action_mask", "action_masks")
 _MEMORY_INPUTS = ("memory_in", "recurrent_in")
 
@@ -38,14 +38,27 @@ def load(
     return player
 
 
-class Player:
-    def __init__(self, graph: bytes, seed: int = 0, branches: Sequence[int] | None = None) -> None:
+def _open_session(graph: bytes) -> Any:
+    """onnxruntime reads its telemetry switch as it starts, so the switch is set only until then."""
+    was_unset = _NO_TELEMETRY not in os.environ
+    os.environ.setdefault(_NO_TELEMETRY, "1")
+    try:
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         try:
-            self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no other base.
             raise ValueError(f"This is no ONNX model that can be run: {error}") from None
+    finally:
+        if was_unset:
+            del os.environ[_NO_TELEMETRY]
+
+
+class Player:
+    def __init__(self, graph: bytes, seed: int = 0, branches: Sequence[int] | None = None) -> None:
+        self.session = _open_session(graph)
         self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
         if METADATA_KEY in self.metadata:
             described = json.loads(self.metadata[METADATA_KEY])

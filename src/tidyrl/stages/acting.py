@@ -36,8 +36,9 @@ class TrainedPolicy:
         with imported_first(self._source):
             self.model = load_model(checkpoint)
         self._policies = self.model.by_policy()
-        first = next(iter(self._policies.values()))
-        self._use(first, checkpoint.bare_spec if first is self.model else first.spec)
+        self._specs = self.model.spec_by_policy(checkpoint.bare_spec)
+        first = next(iter(self._policies))
+        self._use(self._policies[first], self._specs[first])
         # For `save`. The folder may be replaced or gone by then.
         self._manifest = checkpoint.manifest
         self._files = {
@@ -50,7 +51,7 @@ class TrainedPolicy:
             raise UserError(f"The run has no policy {name!r}. {suggest(name, self._policies)}")
         one = copy.copy(self)
         one._policies = {name: (policy := self._policies[name])}
-        one._use(policy, policy.spec)
+        one._use(policy, self._specs[name])
         return one
 
     def _use(self, actor: Actor, spec: EnvSpec) -> None:

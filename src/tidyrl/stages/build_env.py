@@ -7,21 +7,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from PIL import Image
+from pydantic import TypeAdapter
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import PREVIEW, SPEC
 from tidyrl.config.limits import check_fit, check_memory
+from tidyrl.config.references import modules_named_in
 from tidyrl.config.run import phase_envs
 from tidyrl.core.errors import UserError
-from tidyrl.core.seeding import Split
+from tidyrl.core.results import WRAPPED_RETURN
+from tidyrl.core.seeding import SPLITS, Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.checks import saying_when
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.chain import Chain
 from tidyrl.envs.habits import Habits
+from tidyrl.envs.probe import hash_episodes
 from tidyrl.envs.task import Task, open_task
-from tidyrl.support.files import write_json
+from tidyrl.provenance.file_use import FileUse
+from tidyrl.support import source
+from tidyrl.support.files import digest, read_json, sha256, write_json
+from tidyrl.support.nested import to_json
+from tidyrl.support.project import make_hidden_folder, project_root
 from tidyrl.training.config import RunConfig
 
 
@@ -30,18 +39,24 @@ def build_env(
     folder: Path,
     parent: Checkpoint | None = None,
     factory: Callable[..., Any] | None = None,
-) -> dict[str, Any]:
-    """Write `folder`/env, and return what its spec.json holds."""
-    habits = Habits(as_vectors=parent.habits.as_vectors if parent else ())
-    task = open_task(config.env, None, factory, habits=habits)
-    task = task.probed() if task.may_have_habits else task
-    with saying_when(lambda: "In trying the env out"):
-        with closing(task.bare("validation", 1)) as env:
-            bare_spec = env.spec
-        spec = Chain(config.env.filters, bare_spec, 1).spec
-        check_fit(config, spec)
-        check_memory(config, spec)
-        _check_variants(config, task, bare_spec)
+) -> tuple[dict[str, Any], FileUse]:
+    """Write `folder`/env. Returns what its spec.json holds, and the files that the env has used."""
+    habits, use = parent.habits.of_weights() if parent else Habits(), FileUse()
+    with use.watching():
+        task = open_task(config.env, None, factory, habits=habits)
+        task = _as_first_probed(task.probed(), config) if task.may_have_habits else task
+        with saying_when(lambda: "In trying the env out"):
+            with closing(task.bare("validation", 1)) as env:
+                bare_spec = env.spec
+            spec = Chain(config.env.filters, bare_spec, 1).spec
+            _check_score(config, task)
+            check_fit(config, spec)
+            check_memory(config, spec)
+            _check_variants(config, task, bare_spec)
+    episodes = {}
+    if task.may_have_habits:
+        with use.watching(), saying_when(lambda: "In trying the env out"):
+            episodes = {split: hash_episodes(task, split) for split in SPLITS}
 
     (folder / "env").mkdir(parents=True, exist_ok=True)
     if (preview := task.write_splits(folder / "env")) is not None:
@@ -55,8 +70,37 @@ def build_env(
         "habits": asdict(task.habits),
         "packages": sorted(task.packages()),
     }
+    if episodes and not task.habits.not_replayable:
+        facts["episodes"] = episodes
     write_json(folder / SPEC, facts)
-    return facts
+    return facts, use
+
+
+def _as_first_probed(task: Task, config: RunConfig) -> Task:
+    """Keep what random play first showed of an env that plays differently each time.
+
+    Otherwise chance would give each command another identity for the same run.
+    """
+    if not task.habits.not_replayable or task.factory:
+        return task
+    settings = config.plain("task", "env")
+    code = source.collect(modules_named_in(settings), follow_library=False).files
+    parent = config.train.resume or config.train.init_from
+    key = digest([to_json(settings), parent, {path: sha256(text) for path, text in code.items()}])
+    memo = make_hidden_folder(project_root()) / "surveys" / key
+    memo.parent.mkdir(exist_ok=True)
+    with FileLock(memo.parent / "lock"):
+        if not memo.exists():
+            write_json(memo, asdict(task.habits))
+    first = TypeAdapter(Habits).validate_python(read_json(memo))
+    surveyed = ("precise", "flags", "only_wrappers_reward")
+    return replace(task, habits=replace(task.habits, **{k: getattr(first, k) for k in surveyed}))
+
+
+def _check_score(config: RunConfig, task: Task) -> None:
+    is_wanted = (config.train.best_by or "").removeprefix("-") == WRAPPED_RETURN
+    if is_wanted and not task.habits.has_wrapped_return:
+        raise UserError(f"train.best_by: this env has no wrapper that gives a {WRAPPED_RETURN}.")
 
 
 def _check_variants(config: RunConfig, task: Task, spec: EnvSpec) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from tidyrl.config.compose import Composed
 from tidyrl.config.limits import check_trainable
 from tidyrl.core.errors import UserError
-from tidyrl.support.console import say
+from tidyrl.support.console import say, warn
 from tidyrl.support.nested import as_typed
 
 
@@ -21,6 +21,9 @@ def train_by_hand(
             raise UserError(
                 f"{key} has no effect on training. See train.resume and train.init_from."
             )
+    for key in composed.typed:
+        if key.startswith(("eval.", "export.", "record.")):
+            warn(f"{key} has no effect on training. Give it to the command that it is for.")
     announce(composed.overrides)
 
     from tidyrl.stages.train import Job, train

@@ -1,7 +1,7 @@
 """check: probe an env as training would, and say what was found."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -12,41 +12,37 @@ from tidyrl.checkpoints.run_folder import SPEC
 from tidyrl.config.limits import check_trainable
 from tidyrl.config.parent import parent_of
 from tidyrl.config.schema import Config
+from tidyrl.config.unused import warn_of_unused
 from tidyrl.core.spec import ActionSpec, ArraySpec, EnvSpec
 from tidyrl.envs.checks import saying_when
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.probe import RandomPlay, play_at_random
 from tidyrl.envs.task import open_task
-from tidyrl.provenance.data import undeclared
 from tidyrl.provenance.identity import promise_of
 from tidyrl.provenance.trust import recorded_source
 from tidyrl.stages.snapshot import describe_run
-from tidyrl.support.console import say
+from tidyrl.support.console import readable, say
 from tidyrl.support.files import read_json
-from tidyrl.support.opened import opened_files
-from tidyrl.support.source import module_of
 
 SECONDS, STEPS, EPISODES = 2, 9_000, 100
 
 
-def check(config: Config) -> None:
+def check(config: Config, user_keys: Collection[str] = ()) -> None:
     check_trainable(config)
     parent = parent_of(config.train)
     with (
         tempfile.TemporaryDirectory(prefix="tidyrl-check-") as name,
         recorded_source(parent, config.trust),
     ):
-        with opened_files() as opened:
-            record, _ = describe_run(config, Path(name), parent)
+        record, _ = describe_run(config, Path(name), parent)
         facts = read_json(Path(name, SPEC))
         habits = TypeAdapter(Habits).validate_python(facts["habits"])
         task = open_task(config.env, Path(name, "env"), habits=habits)
         agents = task.agents_in_words()
         with closing(task.make("validation", 1)) as env, saying_when(lambda: "In random play"):
             played = play_at_random(env, SECONDS, STEPS, EPISODES)
-    opened.add_imports_of(map(module_of, record.places))
-    missed = undeclared(config.env, record.data, opened)
     specs = task.by_policy(TypeAdapter(EnvSpec).validate_python(facts["spec"]))
+    warn_of_unused(config, user_keys, specs.values())
     owned = [(f"{name}: " * (len(specs) > 1), spec) for name, spec in specs.items()]
     no_resume = "It restarts any running episode that it cannot replay."
     sections = {
@@ -58,7 +54,7 @@ def check(config: Config) -> None:
         ],
         "Actions": [owner + line for owner, spec in owned for line in _actions(spec.action)],
         "Random play": list(_figures(played)),
-        "Data": [*record.data, *(f"{name} (not declared)" for name in missed)] or ["none"],
+        "Data": list(record.data) or ["none"],
         "Habits": habits.in_words() or ["none that need care"],
         "Resume": [f"not exact. {no_resume}" if habits.not_replayable else "exact"],
         "Proof": [f"{promise_of(record)}."],
@@ -74,6 +70,8 @@ def _in_words(array: ArraySpec) -> str:
     if array.kind == "image":
         channels = "last" if array.channels_last else "first"
         return f"an image of {shape}, channels {channels}, divided by {array.brightest:g}"
+    if array.precise:
+        return f"{shape} numbers, standardised with no epsilon, as {array.dtype}"
     return f"{shape} numbers{', a row for each action' * (array.kind == 'per_action')}"
 
 
@@ -81,20 +79,22 @@ def _actions(spec: ActionSpec) -> Iterator[str]:
     if spec.branches:
         yield f"a choice among {', and among '.join(map(str, spec.branches))}"
     if spec.low:
-        yield f"{len(spec.low)} continuous, from {min(spec.low):.4g} to {max(spec.high):.4g}"
+        low, high = readable(min(spec.low)), readable(max(spec.high))
+        yield f"{len(spec.low)} continuous, from {low} to {high}"
 
 
 def _figures(played: RandomPlay) -> Iterator[str]:
     rewards, lengths = np.array(played.rewards), played.lengths
     yield f"{len(rewards) / played.seconds:,.0f} steps/s in one row, over {len(rewards):,} steps"
     if lengths:
+        mean_return = readable(float(np.mean(played.returns)))
         yield (
             f"{len(lengths)} episodes of {min(lengths):,} to {max(lengths):,} steps (mean "
-            f"{np.mean(lengths):,.0f}), with a mean return of {np.mean(played.returns):.4g}"
+            f"{np.mean(lengths):,.0f}), with a mean return of {mean_return}"
         )
     else:
         yield "No episode ended. If none ever does, set env.max_episode_steps."
     yield (
-        f"rewards from {rewards.min():.4g} to {rewards.max():.4g} (mean {rewards.mean():.3g}, "
-        f"standard deviation {rewards.std():.3g})"
+        f"rewards from {readable(rewards.min())} to {readable(rewards.max())} (mean "
+        f"{readable(rewards.mean(), 3)}, standard deviation {readable(rewards.std(), 3)})"
     )

@@ -9,16 +9,18 @@ from typing import Any
 from tidyrl.checkpoints.output import Output
 from tidyrl.config.compose import for_checkpoint
 from tidyrl.config.schema import Config
+from tidyrl.core.results import with_flags_filled
 from tidyrl.core.seeding import stream
 from tidyrl.core.step import Array
 from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition
 from tidyrl.envs.task import Task, open_task
-from tidyrl.evaluation.episodes import filled, tabulate
+from tidyrl.evaluation.episodes import tabulate, warn_of_missing
 from tidyrl.evaluation.pictures import plot_learning, write_replay
 from tidyrl.evaluation.replays import Repeater, Replays
 from tidyrl.evaluation.report import PICTURES, Report
+from tidyrl.evaluation.statistics import score_of
 from tidyrl.stages.playing import Baselines, Episodes, baseline
 from tidyrl.stages.trained import open_trained, ready
 from tidyrl.support.console import say, warn
@@ -64,7 +66,7 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
                 report = report_on(played, task, config, output, baselines, hasattr(player, "act"))
         if checkpoint and checkpoint.has_history and not config.policy:
             picture = output.staging("evaluate") / PICTURES / "learning.png"
-            plot_learning(picture, checkpoint.history().curves, task.score)
+            plot_learning(picture, checkpoint.history().curves, report.score)
         files = output.publish()
         if trained and settings.env == "current":
             changes = "; ".join(trained.changes) or "nothing"
@@ -102,9 +104,12 @@ def report_on(
     """Play the baselines on the same episodes, and stage the report and the replays."""
     output.check_free("evaluate", ("metrics.json", "episodes.csv"))
     settings, replays = config.eval, Replays(task.score, config.eval.worst_replays)
-    tables = {"policy": filled(tabulate(replays.listen(played), settings.episodes), warn)}
+    tables = {"policy": with_flags_filled(tabulate(replays.listen(played), settings.episodes))}
+    warn_of_missing(tables["policy"], warn)
     tables |= baselines.results(task, _test_episodes(config))
-    report = Report(tables, task.score, task.rates, task.losses, settings)
+    report = Report(
+        tables, score_of(tables.values(), task.score), task.rates, task.losses, settings
+    )
     report.write(out := output.staging("evaluate"))
     if settings.replay:
         ranked = enumerate(replays.worst, start=1)

@@ -9,6 +9,7 @@ from tidyrl import builtin
 from tidyrl.checkpoints.output import Output
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
+from tidyrl.evaluation.statistics import score_of
 from tidyrl.exporters.exporter import Exporter
 from tidyrl.exporters.graphs import ONNX_FILE, OnnxExporter
 from tidyrl.exporters.model_card import Scores, scores_table
@@ -102,6 +103,7 @@ def _scores(trained: Trained, config: Config) -> list[Scores]:
     task, episodes = trained.task, Episodes("validation", config.train.validation_episodes)
     tables = {THIS_MODEL: episodes.results(task, "the policy", trained.model)}
     tables |= Baselines(config.eval).results(task, episodes)
-    figures = paired_figures({name: table[task.score] for name, table in tables.items()})
+    score = score_of(tables.values(), task.score)
+    figures = paired_figures({name: table[score] for name, table in tables.items()})
     title = f"on the {episodes.count:,} validation episodes that chose it, which flatter it"
-    return [*tested, scores_table(title, task.score, figures)]
+    return [*tested, scores_table(title, score, figures)]

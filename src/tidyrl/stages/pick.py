@@ -4,11 +4,13 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
+from tidyrl.checkpoints.history import standing
 from tidyrl.checkpoints.output import Output
 from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, runs_in
 from tidyrl.core.errors import UserError
+from tidyrl.core.results import MISSING_RATE
 from tidyrl.provenance.identity import identity_of
-from tidyrl.support.console import say
+from tidyrl.support.console import readable, say
 from tidyrl.support.files import read_json, write_json
 from tidyrl.tracking.refs import find_run
 
@@ -16,14 +18,20 @@ from tidyrl.tracking.refs import find_run
 def pick(refs: Sequence[str], out: Path, report: Path) -> None:
     runs = _by_seed([run for ref in refs for run in runs_in(Path(ref)) or [find_run(ref, "RUN")]])
     summaries = {seed: read_json(run.path / SUMMARY) for seed, run in runs.items()}
-    best = max(runs, key=lambda seed: summaries[seed]["best"]["objective"])
+    best = max(runs, key=lambda seed: standing(summaries[seed]["best"]))
     name = summaries[best]["best_by"].removeprefix("-")
-    scores = {seed: each["best"]["validation"][name] for seed, each in summaries.items()}
-    values = list(scores.values())
+    results = {seed: each["best"]["validation"] for seed, each in summaries.items()}
+    scores = {seed: each[name] for seed, each in results.items() if name in each}
+    if not (values := list(scores.values())):
+        raise UserError(f"No seed gave a number for {name} in validation, so none can be picked.")
     spread = {"mean": statistics.mean(values), "min": min(values), "max": max(values)}
     spread |= {"std": statistics.stdev(values)} if len(values) > 1 else {}
-    figures = {f"{name}_{key}": round(value, 6) for key, value in spread.items()}
-    figures |= {f"seed_{seed}": round(value, 6) for seed, value in scores.items()}
+    figures = {f"{name}_{key}": value for key, value in spread.items()}
+    figures |= {f"seed_{seed}": value for seed, value in scores.items()}
+    lacking = {
+        seed: each[key] for seed, each in results.items() if (key := name + MISSING_RATE) in each
+    }
+    figures |= {f"seed_{seed}{MISSING_RATE}": share for seed, share in lacking.items()}
 
     runs[best].checkpoint("best")  # which checks its hashes
     with Output(out).claimed() as output:
@@ -32,8 +40,11 @@ def pick(refs: Sequence[str], out: Path, report: Path) -> None:
         document = {"seeds": len(runs), "best_seed": best, "validation": figures}
         write_json(output.staging("pick") / "seeds.json", document)
         output.publish()
-    each = ", ".join(f"{key} {value:.4g}" for key, value in spread.items())
-    say(f"Validation {name} over {len(runs)} seeds: {each}.\nSeed {best} is best. Files: {out}")
+    each = ", ".join(f"{key} {readable(value)}" for key, value in spread.items())
+    say(f"Validation {name} over {len(scores)} seeds: {each}.")
+    for seed, share in lacking.items():
+        say(f"Seed {seed} lacks it in {share:.0%} of the episodes.")
+    say(f"Seed {best} is best. Files: {out}")
 
 
 def _by_seed(runs: Sequence[RunFolder]) -> dict[int, RunFolder]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import Policy
+from tidyrl.core.results import with_flags_filled
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
@@ -17,13 +18,13 @@ from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition, play_steps
 from tidyrl.envs.task import Task
 from tidyrl.evaluation.config import EvalConfig
-from tidyrl.evaluation.episodes import ROWS, counted, filled, tabulate
+from tidyrl.evaluation.episodes import ROWS, counted, tabulate, warn_of_missing
 from tidyrl.models.actor import Actor
 from tidyrl.support.plugins import by_short_name
 from tidyrl.support.progress import Progress
 
 # What reports call other things.
-_TAKEN = {"policy", "random", "episodes", "env", "candidate", "holder"}
+_TAKEN = {"policy", "random", "episode", "episodes", "env", "candidate", "holder"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Episodes:
     def results(
         self, task: Task, name: str, player: Any, warn: Callable[[str], None] = lambda _: None
     ) -> dict[str, Array]:
-        return filled(tabulate(self.play(task, name, player), self.count, self.first), warn)
+        table = tabulate(self.play(task, name, player), self.count, self.first)
+        warn_of_missing(table, warn)
+        return with_flags_filled(table)
 
 
 def as_policy(player: Any, task: Task, spec: EnvSpec, name: str, seed: int) -> Policy:

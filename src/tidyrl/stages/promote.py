@@ -6,19 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tidyrl.checkpoints.output import Output
+from tidyrl.checkpoints.run_folder import data_of
 from tidyrl.config.compose import for_checkpoint
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import TidyError, UserError
+from tidyrl.core.results import mean_reported
 from tidyrl.core.step import Array
 from tidyrl.evaluation.difference import Difference
+from tidyrl.evaluation.statistics import score_of
 from tidyrl.exporters.graphs import ONNX_FILE, OnnxExporter
 from tidyrl.exporters.model_card import scores_table
 from tidyrl.provenance.data import current_hashes
 from tidyrl.stages.playing import Baselines, Episodes
 from tidyrl.stages.register import THIS_MODEL, paired_figures, register, scores_on_test
 from tidyrl.stages.trained import open_trained
-from tidyrl.support.console import say, warn
+from tidyrl.support.console import readable, say, warn
 from tidyrl.support.files import digest, write_csv, write_json
 from tidyrl.support.nested import flatten, merge
 from tidyrl.support.project import out_folder
@@ -46,7 +51,7 @@ _SETTINGS = (
 class Promotion:
     promoted: bool
     reason: str
-    model_uri: str  # of the version that has the alias now
+    model_uri: str | None  # of the version that has the alias now, if any has
     out: Path
 
     def __bool__(self) -> bool:
@@ -82,7 +87,7 @@ def promote(
                 match = new.task.against(rival, "The holder", config.eval.opening(True))
                 ours = episodes.results(match, "the candidate against the holder", new.model, warn)
                 tables = {"candidate": ours, "holder": match.other_side(ours)}
-            best_by = config.train.best_by or new.task.score
+            best_by = config.train.best_by or score_of(tables.values(), new.task.score)
             score, sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
             values = {policy: table[score] for policy, table in tables.items()}
             promoted, reason = _decide(values, score, sign, margin)
@@ -103,13 +108,14 @@ def promote(
                 **{"version_before": held_by, "version_after": version},
                 **{"episodes": episodes.count, "first_episode": episodes.first},
                 "candidate_weights_sha256": new.checkpoint.weights_sha256,
-                "data": current_hashes(config.env),
+                "data": current_hashes(data_of(new.checkpoint), config.env),
                 **config.plain("env"),
             },
         }
         _write(output.staging("promote"), evidence, values, episodes)
         run_id = log_promotion(new.checkpoint, evidence, output.path, output.publish())
     if promoted:  # It moves last, so that no model ships without its evidence.
+        assert version
         with tracking_errors():
             client = Store().client
             client.set_model_version_tag(name, version, "tidyrl.promotion_run", run_id)
@@ -118,8 +124,10 @@ def promote(
         f"Promoted: {name}@{alias} is now" if promoted else f"Not promoted: {name}@{alias} stays"
     )
     say(f"{_report(values, score, sign)}\n{reason}")
-    say(f"{outcome} version {version}. Files: {output.path}")
-    return Promotion(promoted, reason, f"models:/{name}/{version}", output.path)
+    say(f"{outcome} {f'version {version}' if version else 'free'}. Files: {output.path}")
+    return Promotion(
+        promoted, reason, f"models:/{name}/{version}" if version else None, output.path
+    )
 
 
 def _config(ref: str, name: str, alias: str, margin: float, typed: Mapping[str, Any]) -> Config:
@@ -175,10 +183,17 @@ def _fresh_episodes(candidate: Config, holder: Config | None) -> Episodes:
 
 
 def _decide(values: Mapping[str, Array], score: str, sign: int, margin: float) -> tuple[bool, str]:
+    if np.isnan(values["candidate"]).all():
+        return False, f"The candidate gave no {score} in any episode."
     if "holder" not in values:
         return True, "No version holds the alias, so the candidate takes it."
     lead = Difference.between(sign * values["candidate"], sign * values["holder"])
     words = lead.in_words("the candidate", "the holder", score)
+    if lead.we_lack > lead.they_lack:
+        return False, f"{words} To lack it more often loses."
+    has_number = (1.0 - np.isnan(values[name]) for name in ("candidate", "holder"))
+    if lead.they_lack and Difference.between(*has_number).low > 0:
+        return True, f"{words} To have it surely more often wins."
     clears = "clears" if lead.low > margin else "does not clear"
     return lead.low > margin, f"{words} So it {clears} the margin of {margin:g}."
 
@@ -186,7 +201,10 @@ def _decide(values: Mapping[str, Array], score: str, sign: int, margin: float) -
 def _report(values: Mapping[str, Array], score: str, sign: int) -> str:
     ours, width = values["candidate"], max(map(len, values))
     lines = [f"Over {len(ours):,} fresh validation episodes, in today's env and data:"]
-    lines += [f"  {name:<{width}} mean {score} {each.mean():.4g}" for name, each in values.items()]
+    for name, each in values.items():
+        line = f"  {name:<{width}} mean {score} {readable(mean_reported(each))}"
+        missing = np.isnan(each).sum()
+        lines.append(f"{line}, missing in {missing:,} episodes" if missing else line)
     for name in [each for each in values if each not in ("candidate", "holder")]:
         lead = Difference.between(sign * ours, sign * values[name])
         lines.append(lead.in_words("the candidate", name, score))

@@ -3,13 +3,17 @@
 from contextlib import suppress
 from pathlib import Path
 
-from tidyrl.checkpoints.run_folder import runs_in
+from tidyrl.checkpoints.run_folder import RunFolder, runs_in
 from tidyrl.core.errors import TidyError
 from tidyrl.provenance.origin import trained_here
 
 
+def pipeline_runs(artifacts: Path) -> list[RunFolder]:
+    return [*runs_in(artifacts), *runs_in(artifacts / "seeds")]
+
+
 def rebuild_pulled(artifacts: Path) -> None:
-    for run in (*runs_in(artifacts), *runs_in(artifacts / "seeds")):
+    for run in pipeline_runs(artifacts):
         with suppress(TidyError):  # The first stage to need it says what is wrong.
             if not trained_here(checkpoint := run.checkpoint("best")):
                 from tidyrl.tracking.errors import tracking_errors

@@ -56,7 +56,7 @@ def check_alike(group: Group, record: Provenance, device: str) -> list[dict[str,
 
 def late_doubt(group: Group, record: Provenance, source: Mapping[str, bytes]) -> str | None:
     """Code or data that has changed, on any rank, since the run began."""
-    edits = (f"{change} since it began" for change in changed_data(record.data).values())
+    edits = (f"{change} since it began" for change in changed_data(record.all_data).values())
     doubts = group.gather(unrecorded(source) or next(edits, None), "doubt")
     named = (f"on rank {rank}, " * bool(rank) + each for rank, each in enumerate(doubts) if each)
     return next(named, None)

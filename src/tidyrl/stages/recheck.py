@@ -18,9 +18,11 @@ from tidyrl.config.references import references
 from tidyrl.core.errors import UserError
 from tidyrl.provenance.audit import Audit, first_difference
 from tidyrl.provenance.received import check_received
+from tidyrl.provenance.recorded_library import prepare_recorded_library
 from tidyrl.provenance.stretches import Stretch
 from tidyrl.provenance.trust import source_to_run
 from tidyrl.stages.retrain import RESULT, START, TRACES
+from tidyrl.support.console import say
 from tidyrl.support.cores import cores_at_hand
 from tidyrl.support.files import copy_files, read_json, write_files
 from tidyrl.support.imports import RECORDED_SOURCE
@@ -62,6 +64,7 @@ class Rechecker:
             write_files(code := Path(name, "code"), self.code)
             path = os.pathsep.join([str(code), *sys.path])
             variables = os.environ | {"PYTHONPATH": path, RECORDED_SOURCE: str(code)}
+            variables |= prepare_recorded_library(code, self.code, self.audit.record.settings)
             if jobs > 1 and self.audit.record.portable:  # Its bytes are those of any thread count.
                 share = str(max(cores_at_hand() // jobs, 1))
                 variables |= {"NUMBA_NUM_THREADS": share, "OMP_NUM_THREADS": share}
@@ -75,6 +78,12 @@ class Rechecker:
                 return list(pool.map(check_one, range(len(stretches))))
             finally:
                 pool.shutdown(cancel_futures=True)
+
+    def repeats(self, outcome: Outcome) -> bool:
+        """Whether retraining its stretch once more gives the same again."""
+        say("Retraining once more, to see whether the run's code repeats itself.")
+        (again,) = self.check([outcome.stretch], 1)
+        return again.result.get("checkpoints") == outcome.result.get("checkpoints")
 
     def _check(
         self, stretch: Stretch, clean: RunFolder, variables: Mapping[str, str], shown: bool

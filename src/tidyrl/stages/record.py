@@ -1,26 +1,25 @@
 """record: play training episodes with a checkpoint or a rule, and save them as a Minari dataset."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tidyrl.checkpoints.output import Output
 from tidyrl.config.schema import Config
-from tidyrl.core.record import or_zero
+from tidyrl.core.results import episode_record, means_of
 from tidyrl.core.seeding import stream
 from tidyrl.envs.filters.chain import FilteredEnv
 from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import Task, open_task
 from tidyrl.evaluation.episodes import ROWS, counted
-from tidyrl.evaluation.recording import TapedEnv, write_dataset
+from tidyrl.evaluation.recording import TapedEnv, dataset_id, list_namespace, write_dataset
 from tidyrl.stages.playing import as_policy, baseline
 from tidyrl.stages.trained import open_trained, ready
-from tidyrl.support.console import say
+from tidyrl.support.console import readable, say
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import out_folder
 
@@ -28,6 +27,7 @@ from tidyrl.support.project import out_folder
 def record(config: Config, factory: Callable[..., Any] | None = None) -> Path:
     """The episodes are never those of validation or test, on which a clone is judged."""
     name, out = config.policy or "policy", out_folder(config.out, "record")
+    title = dataset_id(out)
     player = load_function(name, "policy") if ":" in name else None
     opened = open_trained(config, factory, same_data=True) if config.checkpoint else nullcontext()
     with Output(out).claimed() as output:
@@ -38,10 +38,11 @@ def record(config: Config, factory: Callable[..., Any] | None = None) -> Path:
                 checkpoint = trained.checkpoint
                 name, player = f"step {checkpoint.step} of run {checkpoint.run_id}", trained.model
             player = baseline(name, task, "policy") if player is None else player
-            steps, score = _play(config, task, name, player, output.staging("record"), out.name)
+            steps, score = _play(config, task, name, player, output.staging("record"), title)
         output.publish()
+    list_namespace(title)
     say(f"Recorded {config.record.episodes:,} episodes of {name}: {steps:,} steps.")
-    say(f"Their mean {task.score} is {score:.4g}. Files: {out}")
+    say(f"Their mean {task.score} is {readable(score)}. Files: {out}")
     return out
 
 
@@ -51,6 +52,7 @@ def _play(
     count, seed = config.record.episodes, config.seed
     task = replace(task, config=task.config.with_whole_episodes())
     filters, own_spaces = task.config.filters if hasattr(player, "act") else (), task.spaces()
+    registration = task.registration()
     taped = TapedEnv(task.bare("train", task.rows(min(count, ROWS)), seed))
     rng = None if config.record.greedy else stream(seed, "recording")
     with (
@@ -59,7 +61,7 @@ def _play(
     ):
         played = play_steps(env, as_policy(player, task, env.spec, name, seed), count, rng)
         takes = taped.in_order(counted(played, progress))
-        steps = write_dataset(folder, takes, taped.spec, own_spaces, seed, title, name)
-    return steps, float(
-        or_zero(np.concatenate([each[task.score] for each in taped.results])).mean()
-    )
+        steps = write_dataset(
+            folder, takes, taped.spec, own_spaces, seed, title, name, registration
+        )
+    return steps, means_of(episode_record(taped.results, prefix="")).get(task.score, math.nan)

@@ -8,6 +8,7 @@ from mlflow.entities import LoggedModel
 
 from tidyrl import builtin
 from tidyrl.checkpoints.run_folder import run_of
+from tidyrl.core.results import WRAPPED_RETURN, mean_reported
 from tidyrl.core.seeding import SPLITS
 from tidyrl.core.step import Array
 from tidyrl.evaluation.difference import Difference
@@ -17,7 +18,7 @@ from tidyrl.exporters.model_card import Scores, render_card, scores_table
 from tidyrl.stages.trained import Trained
 from tidyrl.support.nested import flatten
 from tidyrl.tracking import registry
-from tidyrl.tracking.attachments import latest_test
+from tidyrl.tracking.attachments import fullest_test
 from tidyrl.tracking.logged_model import log_model
 
 THIS_MODEL = "this model"
@@ -39,25 +40,28 @@ def paired_figures(values: Mapping[str, Array], sign: int = 1) -> dict[str, dict
     """The mean of each policy's episodes, and the lead of the first over each of the others."""
     (first, ours), figures = next(iter(values.items())), {}
     for name, theirs in values.items():
-        figures[name] = (
-            {"mean": round(float(theirs.mean()), 6)} if np.isfinite(theirs).all() else {}
-        )
+        figures[name] = {"mean": mean} if np.isfinite(mean := mean_reported(theirs)) else {}
+        if missing := int(np.isnan(theirs).sum()):
+            figures[name]["missing"] = missing
         if name != first:
             figures[name] |= Difference.between(sign * ours, sign * theirs).figures()
     return figures
 
 
 def scores_on_test(trained: Trained) -> list[Scores]:
-    """From its latest evaluation, if it has had one."""
-    metrics, key = latest_test(trained.checkpoint), f"{trained.task.score}_mean"
-    if key not in metrics:
-        return []
-    others = {
-        name: each for name, each in metrics.items() if isinstance(each, dict) and key in each
+    """From its fullest evaluation, if it has had one."""
+    metrics, score = fullest_test(trained.checkpoint), trained.task.score
+    if score == WRAPPED_RETURN and "return_median" in metrics:  # The env's own has varied.
+        score = "return"
+    others = {name: each for name, each in sorted(metrics.items()) if isinstance(each, dict)}
+    figures = {
+        name: own | {k: own[f"{score}_{k}"] for k in ("mean", "missing") if f"{score}_{k}" in own}
+        for name, own in {THIS_MODEL: metrics, **others}.items()
+        if own.keys() & {f"{score}_mean", f"{score}_missing"}
     }
-    figures = {name: each | {"mean": each[key]} for name, each in sorted(others.items())}
-    title = f"on {int(metrics['episodes']):,} test episodes"
-    return [scores_table(title, trained.task.score, {THIS_MODEL: {"mean": metrics[key]}} | figures)]
+    if THIS_MODEL not in figures:
+        return []
+    return [scores_table(f"on {int(metrics['episodes']):,} test episodes", score, figures)]
 
 
 def _card(graph: bytes, trained: Trained, scores: Sequence[Scores]) -> str:

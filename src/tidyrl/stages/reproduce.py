@@ -1,5 +1,6 @@
 """reproduce: retrain a run from its record alone, and compare all that its folder says."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,7 @@ from tidyrl.provenance.audit import AlteredError, Audit
 from tidyrl.provenance.data import explain_changes
 from tidyrl.provenance.stretches import Stretch, drawn, joined, limits_of_sample, stretches_of
 from tidyrl.stages.recheck import Outcome, Rechecker
-from tidyrl.support.console import say, warn
+from tidyrl.support.console import readable, say, warn
 from tidyrl.support.files import read_json
 from tidyrl.support.nested import differences
 from tidyrl.support.project import project_root
@@ -25,6 +26,11 @@ from tidyrl.tracking.refs import find_run, is_registered, is_run_id
 from tidyrl.tracking.store import store_exists
 
 EXIT_CODES = {"identical": 0, "different": 1, "not comparable": 3}
+_CAUSES_IN_ENV = (
+    "Likely causes: a file that it reads has changed; it keeps state over reset, or goes by the "
+    "clock or the network; a library or this machine rounds differently; or the record was altered."
+)
+_CAUSES_IN_PLUGIN = "Likely cause: a plug-in draws numbers without a seed, or goes by the clock."
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,7 @@ def _reproduce(
         return Reproduction(
             "not comparable", f"it needs a GPU ({record.fingerprint.get('gpu')}), and none is here."
         )
-    if changed := explain_changes(record.data):
+    if changed := explain_changes(record.all_data):
         return Reproduction("not comparable", f"{changed[0]}.", hints=changed[1:])
 
     stretches = stretches_of(audit, next((s for s in steps if step and s >= step), steps[-1]))
@@ -102,7 +108,7 @@ def _reproduce(
         is_sample, outcomes = False, checker.check(joined(stretches, 1), 1)
         failed = outcomes[0] if outcomes[0].difference else None
     if failed:
-        return _not_identical(audit, failed, config.device, config.train.torch_threads)
+        return _not_identical(checker, failed, config.device, config.train.torch_threads)
     return _identical(audit, outcomes, stretches if is_sample else ())
 
 
@@ -139,8 +145,9 @@ def _identical(
     return Reproduction("identical", f"{extent}, in {audit.run.path}", unchecked, shows, covered)
 
 
-def _not_identical(audit: Audit, failed: Outcome, device: str, threads: int) -> Reproduction:
-    record, first = audit.record, failed.first_to_differ()
+def _not_identical(checker: Rechecker, failed: Outcome, device: str, threads: int) -> Reproduction:
+    audit, first = checker.audit, failed.first_to_differ()
+    record = audit.record
     libraries = machine.installed(record.fingerprint.get("libraries", {}))
     here = machine.fingerprint(device, threads, record.portable) | {"libraries": libraries}
     # Which arithmetic runs follows from the record's own config and source, and so is the same.
@@ -151,6 +158,10 @@ def _not_identical(audit: Audit, failed: Outcome, device: str, threads: int) -> 
             changes |= differences(each, machine.description(device))
         whose = "the env" if failed.env_differed_first else "the env or a plug-in"
         reason = reason or (changes and f"{whose} may round differently on this machine") or None
+    if failed.env_differed_first:
+        reason, first = reason or "the env gave other output", [*first, _CAUSES_IN_ENV]
+    elif not reason and _outside_code_may_be_why(record, failed) and not checker.repeats(failed):
+        reason, first = "no two retrainings agree either", [*first, _CAUSES_IN_PLUGIN]
     if not reason:
         return Reproduction("different", f"{failed.difference}.", hints=first)
     hints = [*first, *_scores(audit, failed), *_differing(record, changes)]
@@ -162,8 +173,8 @@ def _scores(audit: Audit, failed: Outcome) -> Iterator[str]:
     recorded = [each for each in audit.completed if each["step"] <= retrained[-1]["step"]]
     for label, entries in (("recorded", recorded), ("retrained", retrained)):
         for entry in [each for each in entries if "validation" in each][-1:]:
-            score = entry["validation"][name]
-            yield f"  {label} validation {name}: {score:.6g} at step {entry['step']:,}"
+            score = readable(entry["validation"].get(name, math.nan), 6)
+            yield f"  {label} validation {name}: {score} at step {entry['step']:,}"
 
 
 def _differing(record: Provenance, changes: dict[str, tuple[Any, Any]]) -> Iterator[str]:

@@ -18,6 +18,8 @@ from tidyrl.checkpoints.history_log import trace_name
 from tidyrl.checkpoints.run_folder import RunFolder
 from tidyrl.config.run import check_run, phase_envs
 from tidyrl.core.errors import TidyError
+from tidyrl.support import numba_cache  # noqa: F401  A record holds only what is imported up here.
+from tidyrl.support.command import watch_own_code
 from tidyrl.support.files import write_json
 from tidyrl.training.assembly import assemble
 from tidyrl.training.loop import Training
@@ -93,6 +95,7 @@ def _blame(env: bool, step: int, how: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    watch_own_code()
     try:
         retrain(RunFolder(Path(sys.argv[1])), int(sys.argv[2]))
     except TidyError as error:

@@ -1,9 +1,8 @@
 """Recording what a run starts from, before its first step."""
 
-import json
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from inspect import getattr_static
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from tidyrl.config.run import phase_envs
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
+from tidyrl.envs.probe import OTHER_EPISODES
 from tidyrl.envs.task import open_task
 from tidyrl.provenance import machine
 from tidyrl.provenance.data import (
@@ -26,15 +26,15 @@ from tidyrl.provenance.data import (
     describe_data,
     described,
     explain_changes,
-    undeclared,
 )
+from tidyrl.provenance.data_names import names_in_code
+from tidyrl.provenance.file_use import FileUse
 from tidyrl.provenance.own_code import doubt_about, find_own_code, unrecorded
 from tidyrl.stages.build_env import build_env
 from tidyrl.support import source
-from tidyrl.support.console import say, warn
+from tidyrl.support.console import say
 from tidyrl.support.files import hash_file, hash_folder, read_json, sha256, write_files
 from tidyrl.support.nested import to_json
-from tidyrl.support.opened import Opened, opened_files
 from tidyrl.support.project import out_folder
 from tidyrl.training.callbacks import load_callbacks
 from tidyrl.training.config import RunConfig
@@ -56,9 +56,14 @@ def describe_run(
             f"train.resume: since that run, {changes[0]}. Use train.init_from to start from its "
             f"weights.\n{changes[1]}"
         )
-    with opened_files() as opened:
-        env, settings = build_env(config, folder, parent, factory), config.recorded()
+    (env, use), settings = build_env(config, folder, parent, factory), config.recorded()
+    if parent and config.train.resume and _plays_otherwise(env, parent):
+        raise UserError(
+            f"train.resume: since that run, {OTHER_EPISODES}. Use train.init_from to start from "
+            "its weights."
+        )
     own_model = _load_plugins(config, spec := TypeAdapter(EnvSpec).validate_python(env["spec"]))
+    hooks_of(config).check_data(lambda: open_task(config.env, folder / "env", factory).spaces())
     # A user's algorithm may build on a compiled one, and add arithmetic of its own.
     ours = config.algorithm_name in (
         each.name for each in builtin.algorithms_for(settings).values()
@@ -66,9 +71,9 @@ def describe_run(
     portable = ours and _is_compiled(config, spec)
     acting = acting_settings(settings, own_model)
     playing = find_own_code(modules_named_in(acting), acting)
-    opened.add_imports_of(map(source.module_of, playing.files))
     named = modules_named_in(settings)
     own = find_own_code(named, settings)
+    use.opened.add_imports_of(map(source.module_of, own.files))
     modules = [*_always_run(config), *named, *map(source.module_of, own.files)]
     code = source.collect(modules, lazy=False).files
 
@@ -92,7 +97,7 @@ def describe_run(
         places={path: os.path.relpath(place) for path, place in own.places.items()},
         training_only=sorted(own.files.keys() - playing.files.keys()),
         own_model=own_model,
-        data=_data(config, opened),
+        data=_data(config, use, names_in_code(playing.files, playing.places)),
         portable=portable,
         unprovable=env["habits"]["not_replayable"] or doubt_about(own, parts),
     )
@@ -101,20 +106,33 @@ def describe_run(
     return record, code
 
 
+def policy_specs(config: RunConfig, folder: Path) -> list[EnvSpec]:
+    """What each policy meets, in the run that `describe_run` has written to `folder`."""
+    spec = TypeAdapter(EnvSpec).validate_python(read_json(folder / SPEC)["spec"])
+    return list(open_task(config.env, folder / "env").by_policy(spec).values())
+
+
+def _plays_otherwise(facts: Mapping[str, Any], parent: Checkpoint) -> bool:
+    then = parent.manifest["env"].get("episodes")
+    return bool(then) and then != facts.get("episodes")
+
+
+def _takes_fast_path(config: RunConfig, spec: EnvSpec) -> bool:
+    """A user's algorithm may build on a compiled one, with a model that the kernels do not know."""
+    if ":" not in config.algo or not _is_compiled(config, spec):
+        return _is_compiled(config, spec)
+    from tidyrl.training.assembly import build_model
+
+    return build_model(config, spec).is_stock()
+
+
 def _is_compiled(config: RunConfig, spec: EnvSpec) -> bool:
     return hooks_of(config).is_compiled(config.model, spec, config.device)
 
 
-def _data(config: Config, opened: Opened) -> dict[str, DataSet]:
-    opened.written.add(os.path.abspath(out_folder(config.out, config.task)))
-    data = describe_data([config.env, *phase_envs(config)], opened)
-    if missed := undeclared(config.env, data, opened):
-        shown = missed if len(missed) <= 3 else sorted({os.path.dirname(n) or n for n in missed})
-        line = f"data: {json.dumps([*config.env.data, *shown], ensure_ascii=False)}"
-        warn(
-            f"The env reads {missed[0]}{' and more' * (len(missed) > 1)}, which the run does not "
-            f"record, so an edit would go unnoticed.\nUnder env: in params.yaml, add  {line}"
-        )
+def _data(config: Config, use: FileUse, in_code: Collection[str]) -> dict[str, DataSet]:
+    out = out_folder(config.out, config.task)
+    data = describe_data([config.env, *phase_envs(config)], use, in_code, out)
     if data and not open_task(config.env).makes_splits_apart():
         say(
             "Validation and test get the same data as training. "
@@ -161,7 +179,7 @@ def write_snapshot(
     record.fingerprint |= machine.fingerprint(
         config.device, config.train.torch_threads, record.portable
     )
-    record.fingerprint["arithmetic"] = "numba" if _is_compiled(config, spec) else "torch"
+    record.fingerprint["arithmetic"] = "numba" if _takes_fast_path(config, spec) else "torch"
     if ranks > 1 and not record.portable:
         record.fingerprint["ranks"] = ranks
     record.git, record.token = machine.git_state(), uuid.uuid4().hex

@@ -26,23 +26,27 @@ from tidyrl.checkpoints.store import folders_in, latest_whole
 from tidyrl.config.parent import parent_of, with_buffer
 from tidyrl.config.run import phase_envs
 from tidyrl.config.schema import Config
+from tidyrl.config.unused import warn_of_unused
 from tidyrl.config.yaml_files import out_of_date
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.models.determinism import torch_settings
 from tidyrl.provenance import machine
-from tidyrl.provenance.identity import identity_of, promise_of
+from tidyrl.provenance.identity import Identity, identity_of, promise_of
+from tidyrl.provenance.late_data import STAMP, LateData, late_changes
 from tidyrl.provenance.origin import note_trained_here
 from tidyrl.provenance.trust import recorded_source
 from tidyrl.provenance.unfinished import claim, unfinished_runs
 from tidyrl.stages.export import attach_model
 from tidyrl.stages.mend import mend_best
 from tidyrl.stages.ranks import check_alike, check_shareable, late_doubt, send_parent
-from tidyrl.stages.snapshot import write_snapshot
-from tidyrl.support.console import say, warn
+from tidyrl.stages.snapshot import policy_specs, write_snapshot
+from tidyrl.support.compiled import refuse_unsafe_fork
+from tidyrl.support.console import readable, say, warn
 from tidyrl.support.disk_errors import explained_disk_errors
 from tidyrl.support.files import read_json, remove_folder
 from tidyrl.support.nested import differences
+from tidyrl.support.opened import logging_opens
 from tidyrl.support.project import out_folder
 from tidyrl.support.signals import StoppedError, deferred_signals
 from tidyrl.tracking.errors import TrackingError, UnansweredError
@@ -56,6 +60,8 @@ from tidyrl.training.loop import Training
 from tidyrl.training.progress import ProgressBar
 
 DIVERGED = "the env did not replay its episodes on a resume, so they were restarted"
+# In an unfinished run's folder: the last episodes of each process that has trained it.
+LATE_EPISODES = "late_episodes"
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,7 @@ class Job:
 def train(config: Config, job: Job) -> dict[str, Any]:
     """Returns the summary, with the folder as `out`."""
     out, parent = out_folder(config.out, config.task), _parent(config)
+    refuse_unsafe_fork()
     (group := job.group).prepare(config)
     with ExitStack() as stack:
         stack.enter_context(explained_disk_errors())
@@ -97,10 +104,10 @@ def train(config: Config, job: Job) -> dict[str, Any]:
             write_snapshot(config, snapshot, parent, job.factory, group.size)
             machines = check_alike(group, snapshot.record(), config.device)
             identity = identity_of(snapshot.record())
-            if job.resolved and (stale := differences(job.resolved[1], identity.stamp())):
-                raise UserError(
-                    out_of_date(job.resolved[0], ", ".join(f"stamp.{k}" for k in stale))
-                )
+            if job.resolved:
+                _check_stamp(*job.resolved, identity)
+            else:  # In the pipeline, build-env has said so.
+                warn_of_unused(config, job.overrides, policy_specs(config, snapshot.path))
             earlier = job.sweep and finished_job(job.sweep, identity.key)
             if earlier and _is_in_place(earlier, output):
                 say(f"Skipping {job.name}: it finished as run {earlier}.")
@@ -110,6 +117,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
             parent.copy_pieces_to(run.path)
 
         record = run.record()
+        record.late_stamp = job.resolved[1].get(STAMP, "") if job.resolved else ""
         for each in machines:
             record.machines += [each] * (each not in record.machines)
         note_trained_here(record)
@@ -137,7 +145,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
         remove_folder(run.path)
 
     best = summary["best"]
-    figures = ", ".join(f"{name} {value:.4g}" for name, value in best["validation"].items())
+    figures = ", ".join(f"{name} {readable(value)}" for name, value in best["validation"].items())
     if reason := training.history.checkpoints[-1].get("stopped_by"):
         say(f"Stopped by {reason}.")
     say(f"Trained {summary['steps']:,} steps at {summary['steps_per_s']:,.0f} steps/s.")
@@ -149,6 +157,13 @@ def train(config: Config, job: Job) -> dict[str, Any]:
     if not tracker.is_deleted:
         say(f"MLflow run {record.run_id}. To see it: {tracker.store.how_to_open()}")
     return summary | {"out": str(out)}
+
+
+def _check_stamp(path: Path, stamp: Mapping[str, Any], identity: Identity) -> None:
+    """More data than the stamp has is no edit: the env may have made a cache as it was probed."""
+    pairs = differences({k: v for k, v in stamp.items() if k != STAMP}, identity.stamp()).items()
+    if stale := [key for key, (old, _) in pairs if old is not None or not key.startswith("data.")]:
+        raise UserError(out_of_date(path, ", ".join(f"stamp.{key}" for key in stale)))
 
 
 def _parent(config: Config) -> Checkpoint | None:
@@ -171,12 +186,14 @@ def _parent(config: Config) -> Checkpoint | None:
 
 def _is_in_place(run_id: str, output: Output) -> bool:
     """Whether a finished run's files are in `output`, if need be from MLflow's copy of them."""
-    if output.is_whole("train") and RunFolder(output.path).record().run_id == run_id:
-        return True
+    if output.is_whole("train") and (record := RunFolder(output.path).record()).run_id == run_id:
+        return not late_changes(record)
     with suppress(UserError, TrackingError):
         copy = find_run(run_id, "run")
         for which in ("best", "final"):
             copy.checkpoint(which)
+        if late_changes(copy.record()):
+            return False
         output.publish_run(copy)
         return True
     return False
@@ -198,31 +215,44 @@ def _train(
         say(f"Sharing {config.env.num_envs} envs among {group.size} ranks.")
     source, phases = run.source(record), phase_envs(config)
     progress = ProgressBar(config.train.total_steps, job.progress_bar)
-    with assemble(
-        config, phases, run, record, progress, start, job.factory, signals, group=group
-    ) as training:
-        resumed_from = training.learner.steps
+    late_data, episodes = LateData(run, record, config.env), run.path / LATE_EPISODES
+    with (
+        logging_opens(late_data.log),
+        assemble(
+            config, phases, run, record, progress, start, job.factory, signals, group=group
+        ) as training,
+    ):
+        resumed_from, entries = training.learner.steps, training.history.checkpoints
         if training.learner.diverged:
             record.unprovable = record.unprovable or DIVERGED
-        if record.unprovable:
-            warn(f"This run cannot be proved: {record.unprovable}.")
+        if known := record.unprovable:
+            warn(f"This run cannot be proved: {known}.")
         record.packages |= machine.imported_versions()
         run.write_record(record)
         tracker.catch_up(training.history)
         for step in training.run(tracker):
-            if signals and not training.finished:
+            if is_stopping := bool(signals) and not training.finished:
                 training.checkpoint_now()
+            if entries and entries[-1]["step"] == step:
+                if late_data.update():
+                    run.write_record(record)
+                if training.late_replay:
+                    training.late_replay.save(episodes / f"from-{resumed_from}.safetensors")
+            if is_stopping:
                 raise StoppedError(
                     f"{signals[0].name} stopped the run at step {step:,}, after a checkpoint. "
                     "The same command carries on.",
                     signals[0],
                 )
         group.broadcast(END)
-    if training.learner.diverged:
-        record.unprovable = record.unprovable or DIVERGED
-    if (late := late_doubt(group, record, source)) and not record.unprovable:
-        record.unprovable = late
-        warn(f"This run cannot be proved: {late}.")
+        training.mend_pieces()
+        late_data.update()
+        doubt = late_doubt(group, record, source)
+        if training.learner.diverged:
+            record.unprovable = record.unprovable or DIVERGED
+        record.unprovable = record.unprovable or doubt or training.replay_late(episodes)
+    if record.unprovable and not known:
+        warn(f"This run cannot be proved: {record.unprovable}.")
     history = training.history
     mend_best(config, run, record, history)
     return training, {

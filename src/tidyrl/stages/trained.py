@@ -13,7 +13,9 @@ from tidyrl.config.current_env import apart_from_env
 from tidyrl.config.run import check_run
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
+from tidyrl.envs.checks import saying_when
 from tidyrl.envs.config import EnvConfig
+from tidyrl.envs.probe import OTHER_EPISODES, hash_episodes
 from tidyrl.envs.task import Task, open_task
 from tidyrl.exporters.exporter import Exportable
 from tidyrl.models.actor import Actor
@@ -104,6 +106,13 @@ def open_trained(
         splits = _recorded_splits(run, checkpoint) if run and same_splits and not current else None
         model = load_model(checkpoint).to(config.device)
         task = open_task(env, splits, factory, habits=checkpoint.habits)
+        if (same_data or current) and not changes and _plays_otherwise(task, checkpoint):
+            if not current:
+                raise UserError(
+                    f"Since the run was trained, {OTHER_EPISODES}.\n"
+                    "Restore that. Or add eval.env=current to test in today's env."
+                )
+            changes.append("the env's episodes")
         known = "habits" in checkpoint.manifest["env"] and not (changes or current)
         yield Trained(checkpoint, model, task if known else ready(task), changes)
 
@@ -111,6 +120,13 @@ def open_trained(
 def ready(task: Task) -> Task:
     """For one whose habits no run has recorded."""
     return task.probed() if task.may_have_habits else task
+
+
+def _plays_otherwise(task: Task, checkpoint: Checkpoint) -> bool:
+    """Whether the first test episodes are no longer those that the run recorded."""
+    recorded = checkpoint.manifest["env"].get("episodes", {}).get("test")
+    with saying_when(lambda: "In trying the env out"):
+        return bool(recorded) and hash_episodes(task, "test") != recorded
 
 
 def _edited(checkpoint: Checkpoint) -> list[str]:

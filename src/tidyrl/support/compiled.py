@@ -1,19 +1,27 @@
 """numba's compiler, with a cache that cannot go stale."""
 
+import multiprocessing
+import os
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from threading import Event
 from typing import Any, TypeVar
 
-from numba import get_num_threads, njit, set_num_threads
+from numba import get_num_threads, njit, set_num_threads, threading_layer
 from numba.core import event
 from threadpoolctl import threadpool_limits
 
+from tidyrl.core.errors import UserError
 from tidyrl.support import source
 from tidyrl.support.console import say
 from tidyrl.support.files import sha256
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_forked_with_threads = Event()
 
 
 def compiled(function: Function, **options: bool | str) -> Function:
@@ -38,8 +46,24 @@ def threaded(function: Function) -> Function:
 
 def use_threads(count: int) -> None:
     """For the `threaded` functions that are called from now on."""
+    refuse_unsafe_fork()
     _start_threads()
     set_num_threads(count)
+
+
+def refuse_unsafe_fork() -> None:
+    """In a fork of a process that has used GNU OpenMP, numba skips every threaded loop."""
+    if _forked_with_threads.is_set():
+        raise UserError(
+            "This process is a fork of one that has started numba's threads, which cannot run in "
+            'a fork. Start it with multiprocessing.get_context("spawn").'
+        )
+
+
+def _note_fork() -> None:
+    with suppress(ValueError):  # No threads have been started.
+        if threading_layer() == "omp" and sys.platform == "linux":
+            _forked_with_threads.set()
 
 
 @cache
@@ -73,3 +97,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _Notice())
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_note_fork)
+    if multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork":
+        _note_fork()  # The fork came before this import.

@@ -8,6 +8,15 @@ from threading import Event
 _silent = Event()
 
 
+def readable(value: float, digits: int = 4) -> str:
+    """A figure as people read it, such as -29,823 or 0.0125. Only a tiny or huge one has an e."""
+    if value != value:  # NaN stands for a number that is missing.
+        return "-"
+    if 10 ** (digits - 1) <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:,.{digits}g}"
+
+
 def say(message: str) -> None:
     if not _silent.is_set():
         print(message, flush=True)

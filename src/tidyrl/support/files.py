@@ -141,6 +141,6 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.10g}"
+        return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
     # A spreadsheet would run text that starts like a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

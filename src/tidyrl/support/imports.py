@@ -4,23 +4,25 @@ A run's record is read from files, but what runs is in memory. This is how the t
 """
 
 import os
+import re
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import FrameType, ModuleType
-
-from tidyrl.support import opened
 
 LIBRARY = "tidyrl"
 # Names a folder of recorded source, whose modules are imported ahead of all others of their names.
 # As an environment variable, it reaches env workers too.
 RECORDED_SOURCE = "TIDYRL_RECORDED_SOURCE"
 
-_watching_since = time.time()
+_INSTALLED = re.compile(r"(^|[/\\])(site|dist)-packages($|[/\\])")
+_watching_since: float | None = None
 _texts: dict[str, bytes] = {}  # by file
 importers: dict[str, str] = {}  # by module: the one whose code first imported it
+# Each is called with the name and the text of a user's module, before that module runs.
+before_own_import: list[Callable[[str, bytes], None]] = []
 
 
 def read_source(file: str) -> bytes:
@@ -28,7 +30,7 @@ def read_source(file: str) -> bytes:
 
 
 def is_installed(place: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts)
+    return bool(_INSTALLED.search(place))
 
 
 def is_own_module(module: ModuleType | None) -> bool:
@@ -57,10 +59,11 @@ class _Watcher:
         spec = recorded or PathFinder.find_spec(name, path)
         if spec and spec.origin and (top == LIBRARY or not is_installed(spec.origin)):
             importers[name] = _importer()
-            if top != LIBRARY:
-                opened.about_to_import(name)
             if spec.origin.endswith(".py") and os.path.isfile(spec.origin):  # Not in a zip file.
                 _texts[spec.origin] = read_source(spec.origin)
+            if top != LIBRARY:
+                for prepare in before_own_import:
+                    prepare(name, _texts.get(spec.origin, b""))
         return recorded
 
 
@@ -75,15 +78,11 @@ def _importer() -> str:
 
 
 def watch_imports() -> None:
-    for file in (
-        __file__,
-        opened.__file__,
-        str(Path(__file__).with_name("__init__.py")),
-        sys.modules[LIBRARY].__file__,
-    ):
-        if file and os.path.isfile(file):  # These are running already.
-            _texts[file] = read_source(file)
-    sys.meta_path.insert(0, _Watcher())
+    """From now on, for the rest of the process."""
+    global _watching_since
+    if _watching_since is None:
+        _watching_since = time.time()
+        sys.meta_path.insert(0, _Watcher())
 
 
 def imported_by(modules: Collection[str]) -> set[str]:
@@ -109,7 +108,7 @@ def runs_other_text(name: str, text: bytes) -> bool:
 
 
 def _earliest_import(module: ModuleType) -> float:
-    """For a module imported before tidyrl: when its bytecode was written, or the process began."""
+    """For a module imported unwatched: when its bytecode was written, or the process began."""
     import psutil
 
     began = psutil.Process().create_time()
@@ -117,4 +116,4 @@ def _earliest_import(module: ModuleType) -> float:
         began += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
     bytecode = Path(getattr(module, "__cached__", None) or "")
     written = bytecode.stat().st_mtime if bytecode.is_file() else 0
-    return max(began, written if written < _watching_since else 0)
+    return max(began, written if written < (_watching_since or time.time()) else 0)

@@ -17,6 +17,8 @@ class Piece:
     def __init__(self, read: Callable[[], dict[str, Array]], sha256: str | None = None) -> None:
         """The hash is known once it has been stored."""
         self.read, self.sha256 = read, sha256
+        # The size and the times of its file, when that was last known to be whole.
+        self.stat: tuple[int, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another rank needs the arrays themselves."""

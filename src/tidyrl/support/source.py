@@ -13,6 +13,7 @@ from tidyrl.support.imports import LIBRARY, is_installed, read_source
 
 ENTRY_POINT = re.compile(r"^([A-Za-z_][\w.]*):[A-Za-z_][\w.]*$")
 IMPORT_FUNCTIONS = ("import_module", "__import__")
+_GAP = re.compile(r"(\{[^{}]*\}|%\d*[ds])+")
 
 
 @dataclass
@@ -131,3 +132,19 @@ def _names_in(nodes: Iterable[ast.AST], package: str, own: bool) -> Iterator[str
 
 def called_name(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+
+
+@lru_cache(maxsize=1024)
+def texts_of(text: bytes) -> frozenset[str]:
+    """The texts in a module. One with gaps to fill, as in f"day{n}.csv", is given as day*.csv."""
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except SyntaxError:
+        return frozenset()
+    texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+    for node in nodes:
+        if isinstance(node, ast.JoinedStr):
+            parts = (each.value if isinstance(each, ast.Constant) else "{}" for each in node.values)
+            texts.add("".join(map(str, parts)))
+    # A text that begins with a gap could name anything.
+    return frozenset(_GAP.sub("*", each) for each in texts if not _GAP.match(each))

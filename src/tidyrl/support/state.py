@@ -11,7 +11,7 @@ import numpy as np
 
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
-from tidyrl.support.files import sha256, write_atomically
+from tidyrl.support.files import hash_file, sha256, write_atomically
 from tidyrl.support.nested import from_json, spell_keys
 from tidyrl.support.pieces import Piece, piece_file
 
@@ -32,12 +32,27 @@ def save_state(
     (folder / WEIGHTS_FILE).write_bytes(encode_arrays(weights))
 
 
+def store_pieces(folder: Path, state: State) -> None:
+    encode_state(state, partial(_store, folder))
+
+
 def _store(folder: Path, piece: Piece) -> str:
-    if not (piece.sha256 and piece_file(folder, piece.sha256).exists()):
+    """Write it, unless its file is whole. That is read only if something has touched it."""
+    if not (piece.sha256 and _is_whole(piece_file(folder, piece.sha256), piece)):
         piece.sha256 = sha256(data := encode_arrays(piece.read()))
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(piece_file(folder, piece.sha256), data)
+    piece.stat = _stat(piece_file(folder, piece.sha256))
     return piece.sha256
+
+
+def _is_whole(path: Path, piece: Piece) -> bool:
+    return path.exists() and (_stat(path) == piece.stat or hash_file(path) == piece.sha256)
+
+
+def _stat(path: Path) -> tuple[int, ...]:
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def pieces_named(folder: Path) -> list[str]:

@@ -14,10 +14,6 @@ def under_active_run() -> Iterator[dict[str, str]]:
     if mlflow is None or (active := mlflow.active_run()) is None:
         yield {}
         return
-    from tidyrl.tracking.errors import tracking_errors
-
-    with tracking_errors():
-        experiment = mlflow.get_experiment(active.info.experiment_id).name
     # `mlflow.set_tracking_uri` sets MLFLOW_TRACKING_URI, so the store is the same already.
-    with environment_variable("MLFLOW_EXPERIMENT_NAME", experiment):
+    with environment_variable("MLFLOW_EXPERIMENT_ID", active.info.experiment_id):
         yield {"mlflow.parentRunId": active.info.run_id}

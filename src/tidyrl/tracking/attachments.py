@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from mlflow.entities import Metric
+from mlflow.entities import Metric, Run
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import Provenance
@@ -43,24 +43,35 @@ def log_evaluation(
                 "tidyrl.evaluated_weights": checkpoint.weights_sha256,
             }
             tags |= {"tidyrl.test_split": "true"} if plain else {}
-            best = json.loads(store.client.get_run(home).data.tags.get("tidyrl.best", "{}"))
-            if plain and best.get("weights_sha256") == checkpoint.weights_sha256:
+            shown = store.client.get_run(home).data
+            best = json.loads(shown.tags.get("tidyrl.best", "{}"))
+            is_fullest = metrics["episodes"] >= shown.metrics.get("test/episodes", 0)
+            if plain and is_fullest and best.get("weights_sha256") == checkpoint.weights_sha256:
                 own = {k: v for k, v in metrics.items() if not isinstance(v, Mapping)}
                 store.client.log_batch(home, _metrics("test", own, step))
         _log_child(store, name, tags, settings, _metrics("test", metrics, step), out, files)
 
 
-def latest_test(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The figures of its latest plain evaluation, if it has had one."""
+def fullness(evaluation: Run) -> tuple[float, int]:
+    """Of several evaluations, the one with the most episodes counts, and then the latest."""
+    return evaluation.data.metrics.get("test/episodes", 0), evaluation.info.start_time
+
+
+def fullest_test(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The figures of its fullest plain evaluation, if it has had one."""
     store = Store()
     with tracking_errors():
-        home = store.find(checkpoint.run_id)
-        experiment = home.info.experiment_id if home else None
-        for run in store.tagged("tidyrl.evaluated_weights", checkpoint.weights_sha256, experiment):
-            own = home and run.data.tags.get("mlflow.parentRunId") == home.info.run_id
-            if own and "tidyrl.test_split" in run.data.tags:
-                return unflatten({k.removeprefix("test/"): v for k, v in run.data.metrics.items()})
-    return {}
+        if (home := store.find(checkpoint.run_id)) is None:
+            return {}
+        weights, experiment = checkpoint.weights_sha256, home.info.experiment_id
+        plain = [
+            run
+            for run in store.tagged("tidyrl.evaluated_weights", weights, experiment)
+            if run.data.tags.get("mlflow.parentRunId") == home.info.run_id
+            and "tidyrl.test_split" in run.data.tags
+        ]
+    metrics = max(plain, key=fullness).data.metrics if plain else {}
+    return unflatten({key.removeprefix("test/"): value for key, value in metrics.items()})
 
 
 def log_promotion(

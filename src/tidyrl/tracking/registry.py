@@ -1,6 +1,7 @@
 """MLflow's model registry: versions, aliases, and the checkpoints behind them."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,10 +23,12 @@ _REF = re.compile(r"models:/(?P<name>[^/]+?)(?:@(?P<alias>[\w-]+)|/(?P<version>\
 
 
 def check_name(name: str, key: str) -> None:
-    try:
+    """MLflow registers a name with @, ? or #, but a models:/ URI cannot then hold it."""
+    with suppress(MlflowException):
         _validate_model_name(name)
-    except MlflowException:
-        raise UserError(f"{key}: {name!r} is no name for a model. Leave out / and :.") from None
+        if not set(name) & set("@?#"):
+            return
+    raise UserError(f"{key}: {name!r} is no name for a model. Leave out /, :, @, ? and #.")
 
 
 def check_alias(alias: str) -> None:
@@ -86,7 +89,7 @@ def register(checkpoint: Checkpoint, model: LoggedModel, name: str, card: str) -
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         # A registry of its own does not know the model's id, and is told where its files are.
-        same = store.registry_uri == store.uri
+        same = not store.has_own_registry
         source = f"models:/{model.model_id}" if same else model.artifact_location
         if len(short := card) > _LONGEST_DESCRIPTION:
             rest = "\n\nThe run's artifacts have the rest, in model_cards/."

@@ -11,9 +11,11 @@ from mlflow.entities import Run
 
 from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, runs_in
 from tidyrl.core.errors import UserError, suggest
+from tidyrl.core.results import MISSING_RATE
 from tidyrl.evaluation.comparison import HASHED, Curve, Result
 from tidyrl.provenance.identity import free_keys, identity_of
 from tidyrl.support.files import digest, read_json
+from tidyrl.tracking.attachments import fullness
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.refs import find_run, is_registered
 from tidyrl.tracking.registry import find_version
@@ -55,9 +57,10 @@ def read_results(refs: Sequence[str], metric: str | None) -> tuple[list[Result],
                 run_id=run.run_id,
                 name=run.name,
                 settings=run.settings,
-                validation=run.best["validation"][name],
+                validation=run.best["validation"].get(name),
                 test=shared.get(_key(run, run.best["weights_sha256"])),
                 curve=_curve(open_store, run.source, f"validation/{name}"),
+                missing=run.best["validation"].get(name + MISSING_RATE, 0.0),
             )
             for run in sorted(runs.values(), key=lambda run: run.began)
         ]
@@ -115,10 +118,14 @@ def _that_matter(settings: dict[str, str], portable: bool) -> dict[str, str]:
 
 def _choose_metric(runs: Sequence[_Finished], given: str | None) -> str:
     ranked_by = {run.best_by for run in runs}
+    own = [run.best["validation"].get("return") for run in runs]
+    by_default = all("own_return" in run.best or run.best_by == "return" for run in runs)
+    if by_default and len(set(own)) > 1:  # The env's own return varies after all.
+        ranked_by = {"return"}
     if given is None and len(ranked_by) > 1:
         raise UserError(f"The runs were ranked by {sorted(ranked_by)}. Choose one with --metric.")
     metric = (given or ranked_by.pop()).replace("validation/", "")
-    shared = set.intersection(*(set(run.best["validation"]) for run in runs))
+    shared = set.intersection(*(_validated(run) for run in runs))
     if metric.removeprefix("-") not in shared:
         metric = metric.removesuffix("_mean").removesuffix("_rate")
     if (name := metric.removeprefix("-")) not in shared:
@@ -126,11 +133,18 @@ def _choose_metric(runs: Sequence[_Finished], given: str | None) -> str:
     return metric
 
 
+def _validated(run: _Finished) -> set[str]:
+    """The names of its results, also those for which no episode gave a number."""
+    return {name.removesuffix(MISSING_RATE) for name in run.best["validation"]}
+
+
 def _test_scores(store: Store, runs: Sequence[Run], name: str) -> dict[tuple[str, str], float]:
-    """By run and hash of weights: the latest result on the unchanged test split."""
+    """By run and hash of weights: the fullest whole result on the unchanged test split."""
     scores = {}
     for experiment in {run.info.experiment_id for run in runs}:
-        for run in reversed(store.tagged("tidyrl.test_split", "true", experiment)):
+        for run in sorted(store.tagged("tidyrl.test_split", "true", experiment), key=fullness):
+            if _stored_name(run, f"test/{name}_missing") in run.data.metrics:
+                continue
             for key in (_stored_name(run, f"test/{name}_{end}") for end in ("mean", "rate")):
                 if key in run.data.metrics:
                     tags = run.data.tags

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tidyrl.provenance.identity import identity_of
 from tidyrl.support.nested import as_typed
 from tidyrl.tracking.store import Store, safe_name
 
-LONGEST_NAME = 100
+LONGEST_NAME, MOST_DATASETS = 100, 100
 _NOT_SHOWN = ("task", "env.id", "seed", "out", "env_dir", "trust", "eval.", "export.")
 
 
@@ -53,7 +54,7 @@ def log_datasets(store: Store, run_id: str, record: Provenance) -> None:
             Dataset(name[-500:], each.sha256[:12], "local", json.dumps({"uri": name})),
             [InputTag(f"dvc.{key}", value[:500]) for key, value in (each.dvc or {}).items()],
         )
-        for name, each in record.data.items()
+        for name, each in islice(record.data.items(), MOST_DATASETS)
     ]
     if inputs:
         store.client.log_inputs(run_id, inputs)

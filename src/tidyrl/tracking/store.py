@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import mlflow
 from filelock import FileLock
@@ -40,7 +40,6 @@ class Store:
         logging.getLogger("mlflow").setLevel(logging.WARNING)
         root, given = project_root(), os.environ.get("MLFLOW_TRACKING_URI")
         self.uri = given or f"sqlite:///{quote((root / 'mlflow.db').as_posix())}"
-        self.registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or self.uri
         self.is_default = not given
         for name in URI_VARIABLES:
             _check_password(name)
@@ -61,8 +60,8 @@ class Store:
                 follow_move(database)
 
     def _connect(self, artifacts: Path | None) -> None:
-        self.client = mlflow.MlflowClient(self.uri, self.registry_uri)
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "tidyrl")
+        self.client = mlflow.MlflowClient(self.uri)  # which chooses the registry as MLflow does
+        name = self._experiment_name()
         if self.client.get_experiment_by_name(name) is None:
             location = None
             if artifacts:
@@ -82,6 +81,25 @@ class Store:
                 f"restore -x {experiment.experiment_id}`, or set MLFLOW_EXPERIMENT_NAME."
             )
         self.experiment: str = experiment.experiment_id
+
+    def _experiment_name(self) -> str:
+        """`mlflow.set_experiment` sets the variable with the id, which therefore wins."""
+        if not (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            return os.environ.get("MLFLOW_EXPERIMENT_NAME", "tidyrl")
+        try:
+            return str(self.client.get_experiment(chosen).name)
+        except MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                raise
+        raise UserError(
+            f"MLFLOW_EXPERIMENT_ID={chosen}: the store has no such experiment. Unset it, or check "
+            "MLFLOW_TRACKING_URI."
+        )
+
+    @property
+    def has_own_registry(self) -> bool:
+        """Whether the registry is apart from the tracking store, and so knows none of its ids."""
+        return os.environ.get("MLFLOW_REGISTRY_URI", "") not in ("", self.uri)
 
     def get(self, run_id: str) -> Run | None:
         try:
@@ -123,8 +141,9 @@ class Store:
         return found or next(iter(self.tagged("tidyrl.stands_for", run_id)), None)
 
     def check_artifact_store(self, run_id: str) -> None:
-        """A cloud store may lack its package or its login, which is best known before training."""
-        if "://" not in self.client.get_run(run_id).info.artifact_uri.removeprefix("file://"):
+        """Write to it before training, since it may lack its package, its login or its folder."""
+        is_local = not urlsplit(self.client.get_run(run_id).info.artifact_uri).scheme
+        if is_local and not is_on_server():
             return
         try:
             self.client.log_text(run_id, "tidyrl\n", "written_by.txt")

@@ -23,7 +23,6 @@ from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.reopened import Reopened
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import open_task
-from tidyrl.evaluation.episodes import ROWS
 from tidyrl.models.actor import Actor
 from tidyrl.models.determinism import seeded_torch, torch_settings
 from tidyrl.support.cores import cores_at_hand, thread_setting
@@ -32,8 +31,14 @@ from tidyrl.support.state import load_weights
 from tidyrl.support.stateful import StateWatch
 from tidyrl.training.callbacks import Callback, EarlyStopping, load_callbacks
 from tidyrl.training.config import RunConfig, TrainConfig
+from tidyrl.training.late_replay import LateReplay
 from tidyrl.training.loop import Training
-from tidyrl.training.validation import Validator, in_place_of_training
+from tidyrl.training.validation import (
+    Validator,
+    beside_training,
+    in_place_of_training,
+    validation_rows,
+)
 
 
 @contextmanager
@@ -75,7 +80,8 @@ def assemble(
         task = replace(task, config=envs[0]) if chosen else task
         make = partial(task.make, "train", config.env.num_envs, config.seed, envs[1:], group)
         env = Reopened(make) if task.is_alone else make()
-        stack.callback(env.close)
+        envs_alive = stack.enter_context(ExitStack())
+        envs_alive.callback(env.close)
 
         with seeded_torch(stream(config.seed, "assembly")):
             model = build_model(config, env.spec).to(config.device)
@@ -101,11 +107,17 @@ def assemble(
         for callback in callbacks.values():
             stack.callback(callback.close)
 
-        rows = task.rows(min(settings.validation_episodes, ROWS))
+        rows = validation_rows(task, settings.validation_episodes)
         make = partial(task.make, "validation", rows, group=group)
-        borrow: Any = partial(in_place_of_training, collector, make)
-        if not task.is_alone:
-            borrow = partial(nullcontext, validation_env := stack.enter_context(closing(make())))
+        validation_env = None
+        if task.is_alone:
+            borrow: Any = partial(in_place_of_training, collector, make)
+        elif task.may_have_habits and (config.env.num_envs == 1 or habits.keeps_state):
+            borrow = partial(beside_training, collector, make)
+        else:
+            borrow = partial(
+                nullcontext, validation_env := envs_alive.enter_context(closing(make()))
+            )
         validator = Validator(borrow, settings.validation_episodes, signals)
         checkpoints = _checkpoint_store(run, record, settings, into or run.path)
         traces = {"training": collector.trace, "validation": validator.trace}
@@ -124,8 +136,12 @@ def assemble(
             learner.watch(),
             *(StateWatch(each, "train.callbacks") for each in own.values()),
         ]
+        if first := facts.get("episodes", {}).get("train"):
+            training.late_replay = LateReplay(
+                task, config, envs[1:], collector, first, envs_alive.close
+            )
         # One step loads the compiled code, which would otherwise count as time spent learning.
-        if not task.is_alone:
+        if validation_env:
             next(play_steps(validation_env, learner.policy, 1))
         if start:
             training.restore(start)
@@ -159,7 +175,9 @@ def _checkpoint_store(
         "places": record.places,
         "training_only": record.training_only,
         "own_model": record.own_model,
-        "data": record.data_hashes,
+        # Apart from its run, a checkpoint could not tell a folder's logs from its data.
+        "data": {name: each.sha256 for name, each in record.data.items() if not each.logs},
+        "found_data": [name for name, each in record.data.items() if each.found],
         "env": read_json(run.path / SPEC),
     }
     bound = {name: (run.path / "source" / name).read_bytes() for name in record.bound_source}

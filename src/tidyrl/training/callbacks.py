@@ -1,6 +1,7 @@
 """What happens after an iteration or a validation, beside the loop's own work."""
 
 import io
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,13 +32,21 @@ class RunView:
     metrics: Mapping[str, float]
     # The mean of each episode result in the validation that has just ended, if one has.
     validation: Mapping[str, float]
-    # train.best_by in each validation so far, negated if lower is better.
-    objectives: Sequence[float]
+    # What ranks each validation so far, as `history.standing` gives it.
+    standings: Sequence[tuple[float, ...]]
 
     # What the callbacks have asked for, which the loop then sees to.
     logged: Record = field(default_factory=Record, init=False)
     files: dict[str, bytes] = field(default_factory=dict, init=False)
     stop_reason: str | None = field(default=None, init=False)
+
+    @property
+    def objectives(self) -> list[float]:
+        """train.best_by in each validation so far, negated if lower is better.
+
+        It is minus infinity where any episode lacked that number.
+        """
+        return [-math.inf if each[0] else each[-1] for each in self.standings]
 
     def log_metric(self, name: str, value: float) -> None:
         """It joins the curves, whose every point is the mean since the one before."""
@@ -114,9 +123,8 @@ class EarlyStopping(Callback):
         self.target, self.patience = target, patience
 
     def on_validation(self, run: RunView) -> None:
-        objectives = list(run.objectives)
-        since_gain = len(objectives) - 1 - objectives.index(max(objectives))
-        if self.target is not None and objectives[-1] >= self.target:
+        since_gain = len(run.standings) - 1 - run.standings.index(max(run.standings))
+        if self.target is not None and run.objectives[-1] >= self.target:
             run.stop("train.stop_at")
         elif self.patience is not None and since_gain >= self.patience:
             run.stop("train.patience")

@@ -33,7 +33,7 @@ class TrainConfig:
     # Whether MLflow's copy of the run includes its replay buffer.
     upload_buffer: bool = False
     # Greedy episodes in each validation.
-    validation_episodes: int = bounded(16, ge=1)
+    validation_episodes: int = bounded(16, ge=1, le=1_000_000)
     # The episode result that picks the best checkpoint; by default the task's score.
     # With a leading minus, as in -length, lower is better.
     best_by: str | None = None

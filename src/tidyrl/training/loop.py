@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
-from tidyrl.checkpoints.history import ACTIVITIES, Entry, History
+from tidyrl.checkpoints.history import ACTIVITIES, Entry, History, standing
 from tidyrl.checkpoints.store import CheckpointStore
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Learner, Tracker
 from tidyrl.core.record import Record
+from tidyrl.core.results import MISSING_RATE, WRAPPED_RETURN, means_of
 from tidyrl.core.seeding import stream
 from tidyrl.envs.trace import Trace, Turns
 from tidyrl.models.determinism import seeded_torch
@@ -22,6 +24,7 @@ from tidyrl.support.stateful import StateWatch
 from tidyrl.training import lockstep
 from tidyrl.training.callbacks import Callback, RunView
 from tidyrl.training.config import TrainConfig
+from tidyrl.training.late_replay import LateReplay
 from tidyrl.training.validation import Validator
 
 # Curves get about this many points, and more in a run so long that they would be further apart.
@@ -46,6 +49,7 @@ class Training:
     last_turns: dict[str, Turns] = field(default_factory=dict)
     history: History = field(default_factory=History)
     watches: Sequence[StateWatch] = ()
+    late_replay: LateReplay | None = None
     # To train a run again: where it was stopped, if it was. A callback may have gone by the clock.
     recorded_stops: Mapping[int, str] | None = None
     # The steps at which a callback asked to stop.
@@ -55,7 +59,7 @@ class Training:
     def run(self, tracker: Tracker) -> Iterator[int]:
         """Train to the end, yielding after each iteration, where it is safe to stop."""
         config, history = self.config, self.history
-        self._objectives = tuple(entry["objective"] for entry in history.validated)
+        self._standings = tuple(map(standing, history.validated))
         validate_every = config.validate_every or math.ceil(config.total_steps / 10)
         record_every = min(math.ceil(config.total_steps / CURVE_POINTS), WIDEST_CURVE_GAP)
         while not self.finished:
@@ -96,6 +100,19 @@ class Training:
         if not saved or saved[-1]["step"] != self.learner.steps:
             self._save(self._entry() | {"scheduled": False})
 
+    def mend_pieces(self) -> None:
+        """At the end, hash every piece, since a disk may damage one and leave its times alone."""
+        if self.checkpoints.pieces.exists():
+            self.checkpoints.mend_pieces(self.learner.training_state())
+
+    def replay_late(self, folder: Path) -> str | None:
+        """Why the finished run cannot be proved, if a replay of its late episodes shows that."""
+        if self.late_replay is None:
+            return None
+        with self.seeded("validations"):
+            validation = self.last_turns.get("validation")
+            return self.late_replay.doubt(folder, self.learner.policy, validation)
+
     def restore(self, checkpoint: Checkpoint) -> None:
         """A callback that the checkpoint knows nothing of starts afresh."""
         checkpoint.check_pieces()
@@ -126,8 +143,8 @@ class Training:
                 entry["scheduled"], entry["validation_due"] = False, True
                 return
             entry["validation"] = self._finite(means, "validation/")
-            entry["objective"] = self._objective(entry["validation"])
-            self._objectives += (entry["objective"],)
+            self._rank(entry)
+            self._standings += (standing(entry),)
             if reason := self._call("on_validation", tracker, {}, entry):
                 entry.setdefault("stopped_by", reason)
 
@@ -142,9 +159,9 @@ class Training:
             model=self.learner.model,
             score=self.score,
             steps_per_s=history.steps_per_s(step),
-            metrics=metrics,
+            metrics=means_of(metrics),
             validation=dict(entry.get("validation", {})),
-            objectives=list(self._objectives),
+            standings=self._standings,
         )
         with history.timing("tracking"):
             for callback in self.callbacks.values():
@@ -178,13 +195,21 @@ class Training:
         for name in (name for watch in self.watches for name in watch.changed()):
             self.warn_once(f"{name} changes, and a resume would lose it. Add it to `checkpointed`.")
 
-    def _objective(self, validation: Mapping[str, float]) -> float:
-        name = self.best_by.removeprefix("-")
-        if name not in validation:
+    def _rank(self, entry: Entry) -> None:
+        """Add to a validated entry what `standing` ranks it by."""
+        name, validation = self.best_by.removeprefix("-"), entry["validation"]
+        if missing := validation.get(name + MISSING_RATE, 0):
+            entry["missing"] = missing
+        if name in validation:
+            entry["objective"] = validation[name] if name == self.best_by else -validation[name]
+        elif missing == 1:
+            entry["objective"] = None
+        else:
             raise UserError(
                 f"train.best_by: {name!r} is infinite in validation, so it ranks nothing."
             )
-        return validation[name] if name == self.best_by else -validation[name]
+        if name == WRAPPED_RETURN and not self.config.best_by:
+            entry["own_return"] = validation["return"]
 
     def _passed(self, every: int | None, before: int) -> bool:
         """Whether the last iteration crossed a multiple of `every`, or the end of the run."""
@@ -194,7 +219,7 @@ class Training:
 
     def _log(self, tracker: Tracker, validation: Mapping[str, float]) -> None:
         history, steps = self.history, self.learner.steps
-        values = self._finite(Record.of_totals(history.pending))
+        values = self._finite(means_of(Record.of_totals(history.pending)))
         values |= {f"validation/{name}": value for name, value in validation.items()}
         values["speed/steps_per_s"] = history.steps_per_s(steps)
         if validation:

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 
-from tidyrl.support.console import say
+from tidyrl.support.console import readable, say
 from tidyrl.support.progress import new_bar, seconds_between_lines, time_left
 from tidyrl.training.callbacks import Callback, RunView
 
@@ -26,7 +26,7 @@ class ProgressBar(Callback):
         pace = (run.step - first) / (now - then) if run.step > first else run.steps_per_s
         left = time_left(self.total - run.step, pace)
         if (score := run.metrics.get(f"episode/{run.score}")) is not None:
-            self.score = f"{score:.4g}"
+            self.score = readable(score)
         text = f"{run.steps_per_s:,.0f} steps/s  {left}  {run.score} {self.score}"
         if self.shown:
             self.display.update(self.task, completed=run.step, description=text)

@@ -6,11 +6,12 @@ from functools import cache
 from itertools import takewhile
 
 from tidyrl.algorithms.common.collector import Collector
-from tidyrl.core import sums
 from tidyrl.core.protocols import Env, Policy
+from tidyrl.core.results import episode_record, means_of
 from tidyrl.envs.runner import play_steps
+from tidyrl.envs.task import Task
 from tidyrl.envs.trace import Trace
-from tidyrl.evaluation.episodes import counted, filled, tabulate
+from tidyrl.evaluation.episodes import ROWS, counted, tabulate, warn_of_missing
 from tidyrl.support.console import warn
 from tidyrl.support.progress import Progress
 
@@ -38,7 +39,22 @@ class Validator:
         if self.signals:
             self.trace.clear()
             return None
-        return {name: sums.mean(each) for name, each in filled(table, self.warn_once).items()}
+        warn_of_missing(table, self.warn_once)
+        return means_of(episode_record([table], prefix=""))
+
+
+def validation_rows(task: Task, episodes: int) -> int:
+    return task.rows(min(episodes, ROWS))
+
+
+@contextmanager
+def beside_training(collector: Collector, make: Callable[[], Env]) -> Iterator[Env]:
+    """A new env for one validation, so that no state is left in it from the one before."""
+    with closing(make()) as env:
+        yield env
+    # If an env is not deterministic, nothing shows whether its copies share one simulator.
+    if collector.num_envs == 1 and not collector.replays:
+        collector.load_state_dict(collector.state_dict())
 
 
 @contextmanager

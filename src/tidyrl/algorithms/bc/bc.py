@@ -29,7 +29,7 @@ class BC(Algorithm):
         self.rng, self.drawn = setup.rng("minibatches"), 0
         self.updater = (
             CompiledUpdater(model, self.data.minibatch(config.minibatch_size, setup.rng("example")))
-            if config.is_compiled(model.config, model.spec, model.device.type)
+            if config.takes_fast_path(model)
             else TorchUpdater(model)
         )
         self.lr_factor = load_schedule(config.lr_schedule, "bc.lr_schedule")

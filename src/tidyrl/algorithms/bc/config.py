@@ -1,13 +1,16 @@
 """Cloning's settings."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tidyrl.algorithms.common.schedules import check_schedule_name
 from tidyrl.algorithms.config import AlgorithmConfig, can_compile, has_memory
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import ActionSpec, EnvSpec
+from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.plugins import Named
 from tidyrl.support.settings import bounded
@@ -19,6 +22,8 @@ class BCConfig(AlgorithmConfig):
     demonstrations: str = ""
     # The share of its episodes that is never trained on, and gives the held-out loss.
     held_out: float = bounded(0.1, ge=0, lt=1)
+    # Whether to accept a dataset whose images are stored as JPEG, and so are not the env's.
+    lossy_images: bool = False
     # Adam's learning rate, and its schedule: `constant`, `linear`, `cosine` or `module:function`.
     lr: float = bounded(3e-3, gt=0)
     lr_schedule: Named = "linear"
@@ -54,6 +59,15 @@ class BCConfig(AlgorithmConfig):
             f"bc.demonstrations: there is no Minari dataset at {name}. `tidyrl record` makes one, "
             "and `dvc pull` or `minari download` may fetch it."
         )
+
+    def check_data(self, env_spaces: Callable[[], Sequence[Any]]) -> None:
+        from tidyrl.algorithms.bc.fit import check_fit
+
+        check_fit(self.data()[0], env_spaces(), self.lossy_images)
+
+    def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
+        unused = super().unused_keys(env, model, spec)
+        return unused | {"train.phases": "with algo=bc, which plays no training episode"}
 
     def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
         return self.fast_path and can_compile(model, spec, device)

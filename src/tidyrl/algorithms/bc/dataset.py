@@ -24,35 +24,42 @@ class Episode(NamedTuple):
     action: Action
 
 
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # Minari, h5py and pyarrow each have their own.
+        cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+        raise refusal(name, f"cannot be read ({cause})") from None
+
+
+def refusal(name: str, what: str) -> UserError:
+    return UserError(f"bc.demonstrations: {name} {what}.")
+
+
+def open_minari(name: str) -> MinariDataset:
+    folder = Path(os.path.expanduser(name))
+    folder = folder / "data" if (folder / "data/metadata.json").is_file() else folder
+    with reading(name):
+        # Without its spaces, Minari would make whatever env the dataset names.
+        if {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(folder).keys():
+            raise ValueError("its metadata.json lacks its spaces")
+        return MinariDataset(folder.absolute())
+
+
 class Dataset:
     def __init__(self, name: str, spec: EnvSpec) -> None:
-        self.name, self.spec, folder = name, spec, Path(os.path.expanduser(name))
-        folder = folder / "data" if (folder / "data/metadata.json").is_file() else folder
-        with self._reading():
-            # Without its spaces, Minari would make whatever env the dataset names.
-            if {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(
-                folder
-            ).keys():
-                raise ValueError("its metadata.json lacks its spaces")
-            self.minari = MinariDataset(folder.absolute())
+        self.name, self.spec, self.minari = name, spec, open_minari(name)
         self.steps, self.count = int(self.minari.total_steps), int(self.minari.total_episodes)
         shapes = {name: array.shape for name, array in spec.observations.items()}
         self.observed = self._find("observation", self.minari.observation_space, shapes)
         shapes = {part.name or "obs": part.shape for part in spec.action.parts}
         self.taken = self._find("action", self.minari.action_space, shapes)
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError:
-            raise
-        except Exception as error:  # Minari, h5py and pyarrow each have their own.
-            cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
-            raise self.refusal(f"cannot be read ({cause})") from None
-
     def refusal(self, what: str) -> UserError:
-        return UserError(f"bc.demonstrations: {self.name} {what}.")
+        return refusal(self.name, what)
 
     def _find(self, role: str, space: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
         """The way to each array that the env has. The dataset may have more."""
@@ -67,13 +74,14 @@ class Dataset:
         return {name: found[name][0] for name in shapes}
 
     def __iter__(self) -> Iterator[Episode]:
-        with self._reading():
+        with reading(self.name):
             for each in self.minari.iterate_episodes():
                 if len(each):
                     yield self._checked(each.id, self._episode(each))
 
     def _episode(self, data: Any) -> Episode:
         spec, length = self.spec.action, len(data)
+        self._check_lengths(data)
         observation = {
             name: np.asarray(pick(data.observations, self.observed[name])[:length], array.dtype)
             for name, array in self.spec.observations.items()
@@ -89,6 +97,17 @@ class Dataset:
             if isinstance(place, Mapping) and MASK_KEY in place and spec.branches:
                 mask = np.reshape(place[MASK_KEY][:length], mask.shape) != 0
         return Episode(observation, mask, action)
+
+    def _check_lengths(self, data: Any) -> None:
+        """With one observation too few, each action would be paired with the view after it."""
+        seen = {len(pick(data.observations, keys)) for keys in self.observed.values()}
+        taken = {len(pick(data.actions, keys)) for keys in self.taken.values()}
+        if (seen, taken) != ({len(data) + 1}, {len(data)}):
+            raise self.refusal(
+                f"has {min(seen)} observations, {min(taken)} actions and {len(data)} rewards in "
+                f"episode {data.id}. Minari's episodes have one more observation than actions, "
+                "from the reset"
+            )
 
     def _checked(self, number: int, episode: Episode) -> Episode:
         (discrete, continuous), branches = episode.action, self.spec.action.branches

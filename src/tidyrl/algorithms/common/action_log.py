@@ -6,6 +6,7 @@ replay really arrived at the same place.
 """
 
 from collections import deque
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from tidyrl.envs.runner import Runner
 from tidyrl.support.compiled import compiled
 
 _ODD_MULTIPLIER = 2654435761
+# The rows whose last finished episode is kept.
+WATCHED_ROWS = 8
 
 
 class ActionLog:
@@ -28,6 +31,8 @@ class ActionLog:
         self.hashes = np.zeros(num_envs, np.uint32)
         self.actions: deque[Action] = deque()
         self.all_rows = np.ones(num_envs, bool)
+        # By row: its last finished episode's number and hash, and all rows' actions, latest first.
+        self._finished: dict[int, tuple[int, int, list[Action]]] = {}
 
     def begin(self, rows: Array, runner: Runner) -> None:
         """The runner has just started these rows."""
@@ -39,6 +44,24 @@ class ActionLog:
         self.actions.append(step.action)
         seen = _bytes_of(step.reward, step.done, step.action_mask, *step.observation.values())
         _mix(self.hashes, self.all_rows, _ODD_MULTIPLIER, *seen)
+
+    def finish(self, rows: Array, runner: Runner) -> None:
+        """The episodes in these rows have just ended."""
+        for row in rows[:WATCHED_ROWS].nonzero()[0].tolist():
+            actions = list(islice(reversed(self.actions), int(runner.lengths[row])))
+            self._finished[row] = (int(runner.episodes[row]), int(self.hashes[row]), actions)
+
+    def finished(self) -> Iterator[State]:
+        """Each episode that is kept, as a state of one row for `replay`."""
+        for row, (episode, hash_, latest_first) in self._finished.items():
+            actions = latest_first[::-1]
+            yield {
+                "episodes": np.array([episode]),
+                "lengths": np.array([len(actions)]),
+                "hashes": np.array([hash_], np.uint32),
+                "discrete": np.array([each.discrete[row : row + 1] for each in actions], np.int32),
+                "continuous": np.array([each.continuous[row : row + 1] for each in actions], "f4"),
+            }
 
     def state_dict(self) -> State:
         return {

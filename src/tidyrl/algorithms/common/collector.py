@@ -7,7 +7,8 @@ import numpy as np
 
 from tidyrl.algorithms.common.action_log import ActionLog
 from tidyrl.core.protocols import Agent, Env, State
-from tidyrl.core.record import Record, episode_record
+from tidyrl.core.record import Record
+from tidyrl.core.results import episode_record
 from tidyrl.core.step import Array
 from tidyrl.envs.phases import past_last_phase, phase_offset
 from tidyrl.envs.runner import Runner, Transition
@@ -42,7 +43,8 @@ class Collector:
                 self._record |= transition.record
             if transition.results:
                 self._finished.append(transition.results)
-                self._restart(transition.step.done)
+                self.log.finish(done := transition.step.done, self.runner)
+                self._restart(done)
                 self.runner.clock.lap("env")
 
     def play_together(self, agent: Agent) -> Iterator[Transition]:
@@ -50,8 +52,12 @@ class Collector:
         episodes = self.started + phase_offset(self.phase_starts, self.runner.steps)
         self.started += 1
         self.runner.start(np.ones(self.num_envs, bool), np.full(self.num_envs, episodes.max()))
+        self.log.begin(self.runner.running, self.runner)
         for transition in self.runner.play(agent):
-            self._finished.append(transition.results)
+            self.log.extend(transition.step)
+            if transition.results:
+                self.log.finish(transition.step.done, self.runner)
+                self._finished.append(transition.results)
             yield transition
 
     def take_record(self) -> Record:
@@ -84,7 +90,8 @@ class Collector:
             return
         # An extension may drop phases, whose episodes cannot go on.
         dropped = past_last_phase(self.phase_starts, state["trail"]["episodes"])
-        self.log, self.runner.trace = ActionLog(self.num_envs), None  # A replay is no new step.
+        self.log.actions.clear()
+        self.log.hashes[:], self.runner.trace = 0, None  # A replay is no new step.
         diverged = (
             self.log.replay(self.runner, state["trail"], ~dropped) if self.replays else ~dropped
         )

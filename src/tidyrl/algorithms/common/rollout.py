@@ -66,6 +66,7 @@ class Rollout:
             target=flat(self.to_device(advantage + self.value)),
             memory=flat(self.memory),
             first=flat(self.to_device(self.first)),
+            ignored=flat(self.to_device(self.restarting)) if self.restarting.any() else None,
         )
 
 
@@ -81,12 +82,14 @@ class Batch(NamedTuple):
     target: Tensor
     memory: Tensor
     first: Tensor
+    # The steps whose action the env ignored, if there are any. Their advantage is 0.
+    ignored: Tensor | None = None
 
     def take(self, positions: Tensor) -> "Batch":
         observation, *others = self
         return Batch(
             {name: array.index_select(0, positions) for name, array in observation.items()},
-            *(array.index_select(0, positions) for array in others),
+            *(None if array is None else array.index_select(0, positions) for array in others),  # type: ignore[arg-type]
         )
 
 
@@ -98,9 +101,13 @@ def minibatches(
     rng: np.random.Generator,
     to_device: ToDevice,
 ) -> Iterator[Any]:
-    """Shuffled passes over a [T, N] rollout, as [length, B] positions in its flattened form."""
+    """Shuffled passes over a [T, N] rollout, as [length, B] positions in its flattened form.
+
+    Where `length` does not divide T, each row's last sequence overlaps the one before it.
+    """
     steps, num_envs = shape
-    positions = np.arange(steps * num_envs).reshape(steps // length, length, num_envs)
+    times = np.arange(0, steps, length).clip(max=steps - length)[:, None] + np.arange(length)
+    positions = times[:, :, None] * num_envs + np.arange(num_envs)
     sequences = positions.transpose(1, 0, 2).reshape(length, -1)
     count, width = sequences.shape[1], max(size // length, 1)
     # Order means nothing where one minibatch takes all.

@@ -26,7 +26,7 @@ class DQN(Algorithm):
 
     def __init__(self, config: DQNConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        compiled = config.is_compiled(self.model.config, self.model.spec, self.model.device.type)
+        compiled = config.takes_fast_path(self.model)
         self.updater = (CompiledUpdater if compiled else TorchUpdater)(self.model, config)
         self.replay = ReplayCollector(setup, config)
         self.action_rng, self.target_copies = setup.rng("actions"), 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.core.spec import EnvSpec
+from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.pettingzoo.layout import STATE, Layout
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.settings import bounded
@@ -18,6 +19,13 @@ class MultiAgentConfig(PPOConfig):
     pool_share: float = bounded(0.5, ge=0, le=1)
 
     fixed_on_resume, own_model = ("pool_size",), True
+
+    def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
+        unused = super().unused_keys(env, model, spec)
+        if not getattr(env, "self_play", False):
+            of_pool = ("ppo.pool_size", "ppo.pool_every", "ppo.pool_share")
+            unused |= dict.fromkeys(of_pool, "without env.self_play")
+        return unused
 
     def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
         each = (

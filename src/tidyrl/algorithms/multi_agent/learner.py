@@ -53,7 +53,7 @@ class GroupLearner(Stateful):
         model, to_device = self.gradients.model, self.backend.to_device
         order = sequences(streams, config.sequence_length if model.memory_size else 1)
         seen = {name: to_device(each[order.ravel()]) for name, each in observation.items()}
-        samples = Batch(seen, *(to_device(moves[k][order.ravel()]) for k in Batch._fields[1:]))
+        samples = Batch(seen, *(to_device(moves[k][order.ravel()]) for k in Batch._fields[1:-1]))
         self.backend.update_normaliser(seen)
         if isinstance(model, CentralCritic):
             model.state.update(seen)

@@ -56,6 +56,9 @@ class Team(Actor):
         self.together = TeamPolicy(self.layout, self.by_policy())
         self.memory_size = self.together.memory_size
 
+    def spec_by_policy(self, spec: EnvSpec) -> dict[str, EnvSpec]:
+        return {name: group.spec for name, group in Layout(spec).groups.items()}
+
     def by_policy(self) -> dict[str, Any]:
         return dict(self.policies._modules)
 

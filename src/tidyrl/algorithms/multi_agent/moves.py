@@ -1,7 +1,8 @@
 """The moves of one group's agents, each from when it is made until that agent's next.
 
 A stream is one agent in one row. Its latest move stays open, and gathers all reward, until the
-agent is to act again or leaves. A move that is still open at an update waits for the next.
+agent is to act again or the game ends. So an agent that has left still earns what the game gives it
+later. A move that is still open at an update waits for the next.
 """
 
 from typing import Any
@@ -44,7 +45,7 @@ class Moves:
 
     def make(self, streams: Array, seen: Observation, mask: Array, noise: Noise) -> Action:
         """These agents move, which closes their last moves."""
-        backend, first = self.backend, self.open[streams] == _NONE
+        backend, first = self.backend, ~self.in_play()[streams]
         memory = np.where(first[:, None], np.float32(0), self.memory[streams])
         inputs = self._on_device(seen, mask, memory)
         action, log_prob, value, after = backend.decide(*inputs, noise)
@@ -71,20 +72,27 @@ class Moves:
     def have_moved(self) -> Array:
         return self.open != _NONE
 
-    def end(self, streams: Array, seen: Observation | None = None) -> None:
+    def in_play(self) -> Array:
+        """Whose agents have moved, and have not left since."""
+        return self.have_moved() & ~self.columns["ended"][self.open]
+
+    def leave(self, streams: Array, seen: Observation | None = None) -> None:
         """These agents leave. After a time limit, what they have `seen` last is still valued."""
         at = self.open[streams]
         if seen is not None:
             mask = np.ones_like(self.columns["action_mask"][at])
             value = self.backend.value(*self._on_device(seen, mask, self.memory[streams]))
             self.columns["next_value"][at] = self.backend.to_host([value])[0]
-        self.columns["ended"][at], self.open[streams] = True, _NONE
+        self.columns["ended"][at] = True
 
-    def abandon(self, streams: Array) -> None:
-        """Their episodes were restarted, so nothing is known of how these moves turned out."""
-        at = self.open[streams]
-        self.columns["next_value"][at] = self.columns["value"][at]
-        self.end(streams)
+    def close(self, streams: Array) -> None:
+        """The games of these streams [streams] bool are over.
+
+        If an agent is still in play, its game was restarted, and its move's outcome is unknown.
+        """
+        at = self.open[streams & self.in_play()]
+        self.columns["next_value"][at], self.columns["ended"][at] = self.columns["value"][at], True
+        self.open[streams] = _NONE
 
     def _on_device(self, seen: Observation, mask: Array, memory: Array) -> tuple[Any, Any, Any]:
         to_device = self.backend.to_device

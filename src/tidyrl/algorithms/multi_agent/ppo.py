@@ -73,7 +73,7 @@ class MultiAgentPPO(Algorithm):
             action = self.pool.act(observation, action_mask, self.noise)
         for name, group in self.layout.groups.items():
             moves, size = self.learners[name].moves, len(group.agents)
-            moves.abandon(np.flatnonzero(first.repeat(size) & moves.have_moved()))
+            moves.close(first.repeat(size))
             if len(streams := np.flatnonzero(acting[:, group.agents])):
                 at = np.divmod(streams, size)
                 seen, legal = group.observation(observation, *at), group.mask(action_mask, *at)
@@ -84,10 +84,11 @@ class MultiAgentPPO(Algorithm):
         for name, group in self.layout.groups.items():
             moves, status = self.learners[name].moves, step.observation[STATUS][:, :, group.agents]
             moves.earn(status[:, REWARD].ravel())
-            moves.end(np.flatnonzero(status[:, TERMINATED].ravel() * moves.have_moved()))
-            if len(cut := np.flatnonzero(status[:, TRUNCATED].ravel() * moves.have_moved())):
+            moves.leave(np.flatnonzero(status[:, TERMINATED].ravel() * moves.in_play()))
+            if len(cut := np.flatnonzero(status[:, TRUNCATED].ravel() * moves.in_play())):
                 at = np.divmod(cut, len(group.agents))
-                moves.end(cut, group.observation(step.observation, *at))
+                moves.leave(cut, group.observation(step.observation, *at))
+            moves.close(step.done.repeat(len(group.agents)))
         if self.pool:
             self.pool.observe(step)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numba
 import numpy as np
@@ -52,7 +53,7 @@ class CompiledGradients(TorchGradients):
 
         def gradient(positions: Array) -> Array:
             rows = np.ascontiguousarray(positions)
-            advantages = compiled_loss.advantages_of(arrays.advantage, rows, standardise)
+            advantages = _advantages(samples, rows, standardise)
             work = (self.network, arrays, objective, self.sums, rows, advantages)
             if threads > 1:
                 compiled_loss.sum_shares(*work, threads)
@@ -70,3 +71,13 @@ class CompiledGradients(TorchGradients):
         mean, mean_square, steps = self.moments
         weights, gradient = self.network.weights, self.sums.gradients[0]
         adam_step(weights, gradient, mean, mean_square, steps, float(lr), BETAS, EPSILON)
+
+
+def _advantages(samples: Any, positions: Array, standardise: bool) -> Array:
+    """The twin of `loss.standardised`, for a minibatch's positions."""
+    if samples.ignored is None:
+        return compiled_loss.advantages_of(samples.advantage, positions, standardise)
+    taken, advantages = ~samples.ignored[positions], np.zeros(positions.shape)
+    rows = positions[taken][None]
+    advantages[taken] = compiled_loss.advantages_of(samples.advantage, rows, standardise)[0]
+    return advantages

@@ -6,6 +6,7 @@ from tidyrl.algorithms.common.schedules import check_schedule_name
 from tidyrl.algorithms.config import AlgorithmConfig, can_compile
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
+from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.plugins import Named
 from tidyrl.support.settings import bounded
@@ -26,9 +27,9 @@ class PPOConfig(AlgorithmConfig):
     # Steps that each env takes between updates.
     rollout_steps: int = bounded(128, ge=1)
     # Passes over each rollout, and samples in each gradient step.
-    epochs: int = bounded(4, ge=1)
+    epochs: int = bounded(4, ge=1, le=10_000)
     minibatch_size: int = bounded(256, ge=1)
-    # With memory: the longest run of steps that gradients flow back through.
+    # With memory: the run of steps that gradients flow back through.
     sequence_length: int = bounded(16, ge=1)
     # The weights of the entropy bonus and of the critic's loss.
     entropy_coef: float = bounded(0.0, ge=0)
@@ -51,6 +52,8 @@ class PPOConfig(AlgorithmConfig):
     # Whether to run the network's arithmetic compiled, where the model allows it.
     fast_path: bool = True
 
+    for_warm_start = ("ppo.critic_warm_up",)
+
     def __post_init__(self) -> None:
         for name in ("lr_schedule", "clip_schedule"):
             check_schedule_name(getattr(self, name), f"ppo.{name}")
@@ -58,6 +61,12 @@ class PPOConfig(AlgorithmConfig):
     def check(self, num_envs: int, model: ModelConfig) -> None:
         if model.critic == "none":
             raise UserError("model.critic=none: PPO needs a critic. Use separate or shared.")
+
+    def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
+        unused = super().unused_keys(env, model, spec)
+        if model.memory == "none":
+            unused["ppo.sequence_length"] = "without model.memory"
+        return unused
 
     def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
         return self.fast_path and not self.extra_losses and can_compile(model, spec, device)

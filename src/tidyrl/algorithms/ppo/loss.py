@@ -24,8 +24,10 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
-def standardised(values: Tensor) -> Tensor:
-    """A single value has no spread, and is left as it is."""
+def standardised(values: Tensor, ignored: Tensor | None = None) -> Tensor:
+    """Those that are `ignored` take no part, and stay 0. A single value is left as it is."""
+    if ignored is not None:
+        return torch.zeros_like(values).masked_scatter(~ignored, standardised(values[~ignored]))
     return (values - values.mean()) / (values.std() + 1e-8) if len(values) > 1 else values
 
 
@@ -34,7 +36,9 @@ def ppo_loss(
 ) -> Loss:
     log_ratio = distribution.log_prob(batch.discrete, batch.continuous) - batch.log_prob
     ratio = log_ratio.exp()
-    advantage = standardised(batch.advantage) if config.normalise_advantages else batch.advantage
+    advantage = batch.advantage
+    if config.normalise_advantages:
+        advantage = standardised(advantage, batch.ignored)
     policy_loss = -clipped_surrogate(ratio, advantage, clip)
     value_loss = torch.nn.functional.mse_loss(value, batch.target)
     with torch.set_grad_enabled(config.entropy_coef > 0):

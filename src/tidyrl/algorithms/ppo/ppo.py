@@ -89,7 +89,7 @@ class PPO(Algorithm):
 def _gradients(config: PPOConfig, setup: Setup) -> TorchGradients:
     """A compiled network is so small that each rank does the whole update."""
     model, group = setup.model, setup.group
-    if config.is_compiled(model.config, model.spec, model.device.type):
+    if config.takes_fast_path(model):
         return CompiledGradients(model, config)
     if group.terms > 1:
         return SharedGradients(model, config, group)

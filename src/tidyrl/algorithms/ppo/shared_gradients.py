@@ -27,7 +27,8 @@ class SharedGradients(TorchGradients):
         """The mean over the shares, weighted by their sizes, is the whole minibatch's."""
         if config.normalise_advantages:
             rows, advantage = positions.flatten(), torch.empty_like(samples.advantage)
-            advantage[rows] = standardised(samples.advantage[rows])
+            ignored = None if samples.ignored is None else samples.ignored[rows]
+            advantage[rows] = standardised(samples.advantage[rows], ignored)
             samples = samples._replace(advantage=advantage)
         sizes = [each.numel() for each in self.trained] + [len(self.statistics) - 1]
         seed, before, after = int(torch.randint(2**62, ())), self._buffer_values(), []

@@ -25,9 +25,7 @@ def update(
     """
     config, backend = gradients.config, gradients.backend
     shape = (steps, len(samples.target) // steps)
-    # Sequences are of one length, so it has to divide the rollout.
-    longest = config.sequence_length if gradients.model.memory_size else 1
-    length = max(n for n in range(1, longest + 1) if steps % n == 0)
+    length = min(config.sequence_length, steps) if gradients.model.memory_size else 1
     batches = minibatches(
         shape, length, config.minibatch_size, config.epochs, rng, backend.to_device
     )

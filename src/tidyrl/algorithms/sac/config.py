@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from tidyrl.algorithms.common.replay_config import ReplayConfig
 from tidyrl.algorithms.config import has_memory
 from tidyrl.core.errors import UserError
-from tidyrl.core.spec import ActionSpec
+from tidyrl.core.spec import ActionSpec, EnvSpec
+from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.actions import HUGE
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.settings import bounded
@@ -25,6 +26,12 @@ class SACConfig(ReplayConfig):
     def check(self, num_envs: int, model: ModelConfig) -> None:
         if model.critic != "separate":
             raise UserError(f"model.critic={model.critic}: SAC has two of its own. Use separate.")
+
+    def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
+        unused = super().unused_keys(env, model, spec)
+        of_critics = ("model.hidden", "model.activation")
+        unused = {key: why for key, why in unused.items() if key not in of_critics}
+        return unused | {"model.log_std": "with algo=sac, whose policy gives its own spread"}
 
     def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
         if action.branches:

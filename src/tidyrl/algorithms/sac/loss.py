@@ -7,17 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tidyrl.algorithms.sac.model import SoftActorCritic
+from tidyrl.algorithms.sac.model import SoftActorCritic, log_tanh_slope
 
 
 def sample(model: SoftActorCritic, inputs: dict[str, Tensor], z: Tensor) -> tuple[Tensor, Tensor]:
-    """a = tanh(u) for u = mean + std z, and log pi(a) = log N(u) - sum of log(1 - tanh(u)^2).
-
-    That last logarithm is 2 (log 2 - |u| - log(1 + exp(-2 |u|))), which is finite for any u.
-    """
+    """a = tanh(u) for u = mean + std z, and log pi(a) = log N(u) - sum of log(1 - tanh(u)^2)."""
     mean, log_std = model.gaussian(inputs)
     u = mean + log_std.exp() * z
-    squash = 2 * (math.log(2) - u.abs() - nn.functional.softplus(-2 * u.abs()))
+    squash = log_tanh_slope(u)
     return u.tanh(), (-0.5 * z**2 - log_std - 0.5 * math.log(math.tau) - squash).sum(dim=1)
 
 

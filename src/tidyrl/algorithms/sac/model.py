@@ -1,5 +1,6 @@
 """SAC's networks: a squashed Gaussian policy, twin critics, and the temperature."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -37,12 +38,40 @@ class Bounds:
         return (continuous - self.centre) / self.divisor
 
 
+def log_tanh_slope(u: Tensor) -> Tensor:
+    """log(1 - tanh(u)^2), as 2 (log 2 - |u| - log(1 + exp(-2 |u|))), which is finite for any u."""
+    return 2 * (math.log(2) - u.abs() - nn.functional.softplus(-2 * u.abs()))
+
+
 class Squashed(Distribution):
     """A Gaussian whose values go through tanh, and are then stretched to the bounds."""
 
     def clip(self, values: Tensor) -> Tensor:
         bounds = Bounds(self.spec)
         return values.new_tensor(bounds.centre) + values.new_tensor(bounds.half) * values.tanh()
+
+    def log_prob(self, discrete: Tensor, continuous: Tensor) -> Tensor:
+        """The density of an action within the bounds, by a change of variables from u."""
+        bounds, inside = Bounds(self.spec), 1 - 1e-6
+        half = continuous.new_tensor(bounds.divisor)
+        u = (
+            ((continuous - continuous.new_tensor(bounds.centre)) / half)
+            .clamp(-inside, inside)
+            .atanh()
+        )
+        return super().log_prob(discrete, u) - (log_tanh_slope(u) + half.log()).sum(dim=1)
+
+    def entropy(self) -> Tensor:
+        """The mean over the batch: the Gaussian's, plus the expected log of the map's slope.
+
+        That expectation has no closed form, and is a sum over an even grid of the noise.
+        """
+        z = torch.linspace(-6, 6, 257, device=self.mean.device)
+        u = self.mean[..., None] + self.log_std.exp()[..., None] * z
+        slope = (log_tanh_slope(u) * (-0.5 * z**2).softmax(dim=0)).sum(dim=2)
+        gaussian = self.log_std + 0.5 * math.log(math.tau * math.e)
+        half = self.mean.new_tensor(Bounds(self.spec).divisor)
+        return (gaussian + slope + half.log()).sum(dim=1).mean()
 
     def sample(self, rng: Noise) -> Action:
         noise = self.mean.new_tensor(rng.standard_normal(tuple(self.mean.shape), np.float32))
@@ -86,6 +115,9 @@ class SoftActorCritic(Actor):
     ) -> tuple[Distribution, Tensor]:
         mean, log_std = self.gaussian(self.inputs(observation))
         return Squashed(self.spec.action, mean[:, :0], mean, log_std), memory
+
+    def stock(self) -> Actor:
+        return SoftActorCritic(self.spec, self.config, 0.0)
 
     def start_from(self, weights: dict[str, Any]) -> None:
         if "log_temperature" not in weights:

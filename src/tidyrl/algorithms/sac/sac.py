@@ -30,7 +30,7 @@ class SAC(Algorithm):
 
     def __init__(self, config: SACConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        compiled = config.is_compiled(self.model.config, self.model.spec, self.model.device.type)
+        compiled = config.takes_fast_path(self.model)
         noise = FlatNoise(setup.rng("updates"))
         self.updater = (CompiledUpdater if compiled else TorchUpdater)(self.model, config, noise)
         self.replay = ReplayCollector(setup, config)

@@ -6,8 +6,17 @@ from typing import Literal
 from tidyrl.algorithms.config import AlgorithmConfig, can_compile
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
+from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.settings import bounded
+
+# The keys that only some methods have.
+_KEYS = {
+    "pgpe": ("mean_lr", "std_lr"),
+    "rwr": ("beta",),
+    "reps": ("kl_bound",),
+    "eppo": ("kl_bound", "eppo_lr", "epochs", "clip"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,11 @@ class SearchConfig(AlgorithmConfig):
             raise UserError(
                 "env.num_envs: a population is sampled in pairs. Make it an even number."
             )
+
+    def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
+        unused = super().unused_keys(env, model, spec)
+        others = {key for keys in _KEYS.values() for key in keys} - {*_KEYS[str(self.method)]}
+        return unused | {f"search.{key}": f"with algo={self.method}" for key in sorted(others)}
 
     def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
         return can_compile(model, spec, device)

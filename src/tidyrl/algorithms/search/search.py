@@ -11,7 +11,7 @@ from tidyrl.algorithms.search.members import CompiledMembers, TorchMembers
 from tidyrl.algorithms.search.optimisers import Gaussian, improve
 from tidyrl.core import sums
 from tidyrl.core.protocols import Policy, State
-from tidyrl.core.record import or_zero
+from tidyrl.core.results import WRAPPED_RETURN, reported, with_flags_filled
 from tidyrl.core.step import Array
 from tidyrl.envs.runner import PolicyAgent
 from tidyrl.models.inputs import Inputs
@@ -31,7 +31,7 @@ class Search(Algorithm):
     def __init__(self, config: SearchConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         model, self.size = self.model, setup.collector.num_envs
-        compiled = config.is_compiled(model.config, model.spec, model.device.type)
+        compiled = config.takes_fast_path(model)
         self.members = (CompiledMembers if compiled else TorchMembers)(model, self.size)
         mean = weights_of(self.model).astype(float)
         std = config.init_std or (0.02 if setup.warm_start else 0.5)
@@ -58,15 +58,20 @@ class Search(Algorithm):
 
     def _play(self, population: Policy, inputs: Inputs) -> Array:
         """Every member plays the same episode, greedily. Returns their scores."""
-        scores = np.zeros(self.size)
+        table: dict[str, Array] = {}
         played = self.collector.play_together(PolicyAgent(population, self.size))
         for time, transition in enumerate(played):
             if time % SAMPLE_EVERY == 0:
                 seen = transition.observation.items()
                 self.members.update_normaliser(inputs, {k: v[transition.running] for k, v in seen})
             if transition.results:
-                scores[transition.step.done] = transition.results[self.setup.score]
-        return or_zero(scores)
+                for name, values in transition.results.items():
+                    table.setdefault(name, np.zeros(self.size))[transition.step.done] = values
+        # Like any learner, it learns from the reward as the wrappers give it.
+        is_wrapped = self.setup.score == "return" and WRAPPED_RETURN in table
+        return _missing_last(
+            with_flags_filled(table)[WRAPPED_RETURN if is_wrapped else self.setup.score]
+        )
 
     def state_dict(self) -> State:
         return {**self.distribution._asdict(), "rng": self.rng.bit_generator.state}
@@ -84,3 +89,10 @@ class Search(Algorithm):
         self.rng.bit_generator.state = state["rng"]
         self.collector.runner.steps = state["steps"]
         self.collector.started[:] = state["next_episode"]
+
+
+def _missing_last(scores: Array) -> Array:
+    """A member that has no score gets one below the lowest, by the range of the others."""
+    if not len(numbers := reported(scores)):
+        return np.zeros_like(scores)
+    return np.where(np.isnan(scores), numbers.min() - (np.ptp(numbers) or 1), scores)

@@ -12,6 +12,7 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.gym import spaces, values
 from tidyrl.envs.gym.making import FALLBACK_TIME_LIMIT, Setting
+from tidyrl.envs.gym.metrics import Metrics
 from tidyrl.envs.watch import IDLE, Cursor
 
 
@@ -25,10 +26,9 @@ class Batched:
         self.config, self.split, self.seed, habits = setting
         if self.config.wrappers:
             raise UserError("env.wrappers: a batched env takes none. Use env.filters.")
-        observations, self.action_space = both_spaces
-        self.keys, arrays = spaces.describe_observations(
-            observations, self.config.observe, habits.as_vectors
-        )
+        observations, self.action_space = self.spaces = both_spaces
+        self.keys, arrays = spaces.describe_observations(observations, self.config.observe, habits)
+        self.metrics = Metrics(self.config.metrics, habits.flags, len(indices))
         self.spec = EnvSpec(arrays, spaces.describe_actions(self.action_space))
         self.categories = values.Categories(arrays)
         self.limit = self.config.max_episode_steps or getattr(env, "max_episode_steps", None)
@@ -56,7 +56,7 @@ class Batched:
         named = {}
         for name, array in self.spec.observations.items():
             given = spaces.pick(observation, self.keys[name])
-            if array.dtype != "float32" and getattr(given, "dtype", None) != array.dtype:
+            if not array.dtype.startswith("float") and getattr(given, "dtype", None) != array.dtype:
                 values.check_whole(name, np.asarray(given), array)
             named[name] = self.checked(name, given, array.dtype, *array.shape)
         self.categories.check(named, rows)
@@ -98,10 +98,10 @@ class BatchAdapter(Batched):
         truncated = self.advance()
         self.running = rows & ~(terminated | truncated)
         reward = np.where(rows, self.checked("rewards", reward, np.float64), 0)
-        reports = {
-            name: self.checked(name, info.get(name, np.full(len(rows), np.nan)), np.float64)
-            for name in self.config.metrics
-        }
+        self.metrics.reset(slice(None))
+        for name in info.keys() & self.metrics.names:
+            self.metrics.take(name, slice(None), self.checked(name, info[name], None))
+        reports = self.metrics.reports()
         view = self._view(observation)
         return Step(action, *view, reward, terminated, truncated, reports), Record()
 

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.results import WRAPPED_RETURN
 from tidyrl.core.seeding import Split
+from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.support.nested import texts_in
-from tidyrl.support.plugins import Named
+from tidyrl.support.plugins import Named, name_and_options
 from tidyrl.support.settings import bounded
 
 
@@ -46,6 +48,8 @@ class GymConfig(EnvConfig):
     trainer_share: bool = False
     # Seconds after which a row that gives no answer counts as hung; 0 waits for ever. Nor this.
     timeout: float = bounded(600.0, ge=0)
+    # Whether no second copy may ever be alive, not even to find out if one can be.
+    only_one: bool = False
 
     fixed_in_phases = (
         *EnvConfig.fixed_in_phases,
@@ -54,25 +58,32 @@ class GymConfig(EnvConfig):
         "test",
         "observe",
         "timeout",
+        "only_one",
         "use_masks",
         "metrics",
         "workers",
         "trainer_share",
     )
-    free_on_resume = ("workers", "trainer_share", "timeout")
+    free_on_resume = ("workers", "trainer_share", "timeout", "only_one")
     # Whether the env's `info` flags each lost life.
     flags_lost_lives: ClassVar[bool] = False
 
     def check(self) -> None:
         if not self.id and ":" not in self.kind:  # A task of the user's may make its env itself.
             raise UserError("env.id is not set. This task needs one, such as CartPole-v1.")
-        if clashes := {"return", "length"} & set(self.metrics):
+        if self.only_one and self.num_envs > 1:
+            raise UserError("env.only_one=true needs env.num_envs=1.")
+        if clashes := {"return", "length", WRAPPED_RETURN} & set(self.metrics):
             raise UserError(
                 f"env.metrics: {clashes.pop()} is always reported. Rename your info key."
             )
 
     def results(self) -> tuple[str, ...]:
-        return (*super().results(), *self.metrics)
+        return (*super().results(), WRAPPED_RETURN, *self.metrics)
+
+    def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
+        unused = {} if self.workers else {"trainer_share": "without env.workers"}
+        return unused if spec.action.branches else unused | {"use_masks": "on continuous actions"}
 
     def own_kwargs(self, split: Split) -> dict[str, Any]:
         return {} if split == "train" else getattr(self, split).kwargs
@@ -82,11 +93,12 @@ class GymConfig(EnvConfig):
         return replace(self, kwargs=self.kwargs | own) if own else self
 
     def possible_paths(self) -> list[str]:
-        """In the kwargs of any split, or in a setting that a user's task adds."""
+        """In the kwargs of any split, in options, or in a setting that a user's task adds."""
         added = [value for key, value in vars(self).items() if key not in vars(GymConfig())]
         paths = [str(each) for each in added if isinstance(each, Path)]
         kwargs = [self.kwargs, self.validation.kwargs, self.test.kwargs]
-        return [*paths, *(text for _, text in texts_in([*kwargs, *added]))]
+        options = [name_and_options(each)[1] for each in (*self.wrappers, *self.filters)]
+        return [*paths, *(text for _, text in texts_in([*kwargs, *options, *added]))]
 
     def in_one_process(self) -> "GymConfig":
         return replace(self, workers=0)

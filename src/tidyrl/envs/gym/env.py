@@ -14,6 +14,8 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import LIFE_LOST, Action, Array, Observation, Step
 from tidyrl.envs.gym import spaces, values
 from tidyrl.envs.gym.making import FALLBACK_TIME_LIMIT, TIME_LIMIT, Setting, Single, made_as
+from tidyrl.envs.gym.metrics import Metrics
+from tidyrl.envs.gym.own_reward import OWN_RESULTS
 from tidyrl.envs.gym.spaces import MASK_KEY
 from tidyrl.envs.watch import IDLE, Cursor
 
@@ -27,7 +29,7 @@ class GymEnv:
         self.kind, self.action_space = type(first.unwrapped), first.action_space
         self.spaces = (first.observation_space, first.action_space)
         self.keys, arrays = spaces.describe_observations(
-            first.observation_space, config.observe, habits.as_vectors
+            first.observation_space, config.observe, habits
         )
         action = spaces.describe_actions(self.action_space)
         if first.has_wrapper_attr("get_action_meanings"):
@@ -48,7 +50,8 @@ class GymEnv:
             for name, keys in self.keys.items()
         ]
         self.action_mask = np.ones((num_envs, action.choices), bool)
-        self.metrics = {name: np.full(num_envs, np.nan) for name in config.metrics}
+        own = first.get_wrapper_attr(OWN_RESULTS) if first.has_wrapper_attr(OWN_RESULTS) else ()
+        self.metrics = Metrics(config.metrics, habits.flags, num_envs, own)
         self.running = np.zeros(num_envs, bool)
         self.categories = values.Categories(arrays)
         self.limit = first.get_wrapper_attr(TIME_LIMIT)
@@ -67,8 +70,7 @@ class GymEnv:
             result = self.envs[row].reset(seed=seed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UserError("env.id: the env's reset must return (observation, info).")
-            for each in self.metrics.values():
-                each[row] = np.nan
+            self.metrics.reset(slice(row, row + 1))
             self.running[row] = True
             self._take(row, *result)
         Cursor.at[0] = IDLE
@@ -111,8 +113,7 @@ class GymEnv:
         self.time += 1
         if self.may_warn and not self.time % 1000:
             self._check_lengths()
-        for name, each in self.metrics.items():
-            reports[name] = each.copy()
+        reports |= self.metrics.reports()
         return Step(action, *self._copies(), reward, terminated, truncated, reports), Record()
 
     def _check_lengths(self) -> None:
@@ -134,12 +135,9 @@ class GymEnv:
             if buffer.dtype.kind != "f" and value.dtype != buffer.dtype:
                 values.check_whole(name, np.asarray(value), self.spec.observations[name])
             buffer[row] = value
-        for name, reported in self.metrics.items():
+        for name in self.metrics.names:
             if info.get(name) is not None:
-                try:
-                    reported[row : row + 1] = info[name]
-                except (TypeError, ValueError):
-                    raise UserError(f"env.metrics: info[{name!r}] is not one number.") from None
+                self.metrics.take(name, slice(row, row + 1), info[name])
         # An env that has never given a mask is spared the search for one.
         self.masked = self.masked or (self.may_mask and MASK_KEY in info)
         if self.masked:

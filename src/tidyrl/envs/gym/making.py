@@ -3,13 +3,16 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
+from gymnasium.envs.registration import WrapperSpec
 
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.seeding import SPLITS, Split
 from tidyrl.envs.gym.config import GymConfig
+from tidyrl.envs.gym.own_reward import BothReturns, RewardTap, may_change_reward
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.watch import IDLE, INDEX_VARIABLE, Cursor
 from tidyrl.support.plugins import load_named, name_and_options
@@ -92,11 +95,17 @@ def find(env_id: str) -> Factory:
     return make
 
 
-def wrap(env: Single, config: GymConfig) -> Single:
-    """Add the time limit, then the user's wrappers."""
+def wrap(env: Single, config: GymConfig, beneath: Single | None = None) -> Single:
+    """Add the time limit, then the user's wrappers.
+
+    The env's own reward is that of `beneath`, which by default is inside all of its wrappers.
+    """
+    comes_wrapped = beneath is None and may_change_reward(env)
+    beneath = env.unwrapped if beneath is None else beneath
+    tap = RewardTap(beneath) if comes_wrapped or config.wrappers else None
     limit = config.max_episode_steps or (env.spec.max_episode_steps if env.spec else None)
     env = gymnasium.wrappers.TimeLimit(_PlainReset(env), limit or FALLBACK_TIME_LIMIT)
-    setattr(env, TIME_LIMIT, limit)
+    setattr(limited := env, TIME_LIMIT, limit)
     for entry in config.wrappers:
         name, options = name_and_options(entry)
         if ":" not in name and name not in gymnasium.wrappers.__all__:
@@ -108,7 +117,28 @@ def wrap(env: Single, config: GymConfig) -> Single:
         except TypeError as error:
             raise UserError(f"env.wrappers: {name}: {error}.") from None
         env = wrapper(env, **options)
+    if tap and (comes_wrapped or may_change_reward(env, above=limited)):
+        return BothReturns(env, tap)
+    if tap:
+        tap.is_on = False
     return env
+
+
+def registration_of(env: Single, config: GymConfig) -> str | None:
+    """The JSON of a registered env's spec, with its kwargs, time limit and env.wrappers."""
+    if (spec := env.unwrapped.spec) is None:
+        return None
+    wrappers = list(spec.additional_wrappers)
+    for name, options in map(name_and_options, config.wrappers):
+        entry_point = name if ":" in name else f"gymnasium.wrappers:{name}"
+        wrappers.append(WrapperSpec(name.rpartition(":")[2], entry_point, options))
+    limit = config.max_episode_steps or spec.max_episode_steps
+    spec = dataclasses.replace(spec, max_episode_steps=limit, additional_wrappers=tuple(wrappers))
+    if isinstance(kind := spec.entry_point, type) and kind.__qualname__.isidentifier():
+        spec.entry_point = f"{kind.__module__}:{kind.__qualname__}"
+    with suppress(TypeError, ValueError):  # JSON cannot hold a function.
+        return spec.to_json()
+    return None
 
 
 class _PlainReset(gymnasium.Wrapper[Any, Any, Any, Any]):

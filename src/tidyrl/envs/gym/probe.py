@@ -1,9 +1,11 @@
-"""Finding a Gymnasium env's habits. With env.num_envs=1, it makes one copy at a time."""
+"""Finding a Gymnasium env's habits. With env.only_one, it makes one copy at a time."""
 
 import atexit
+import math
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import zip_longest
+from time import perf_counter
 
 from tidyrl.core.errors import TidyError, UserError
 from tidyrl.envs.gym.generators import generators_used
@@ -25,11 +27,12 @@ from tidyrl.support.children import NewChildren, kill
 
 # How long to look for the end of an episode that has no time limit.
 PATIENCE_SECONDS = 0.8
+PAIR_SECONDS = 5
 STARTS_BY_ITSELF = "its VectorEnv cannot start each row's episode from a seed of its own"
 
 
 def find_habits(task: GymTask) -> Habits:
-    task = replace(task, habits=Habits(as_vectors=task.habits.as_vectors))
+    task, began = replace(task, habits=task.habits.of_weights()), perf_counter()
     habits, seen = _alone(task, look_for_end=True)
     if habits.generators and not replace(task, habits=habits).is_batched:
         own = replace(task.habits, generators=habits.generators)
@@ -38,8 +41,10 @@ def find_habits(task: GymTask) -> Habits:
     elif habits.generators:
         reason = f"its rows all draw from the global generator of {habits.generators[0]}"
         habits = replace(habits, not_replayable=habits.not_replayable or reason)
+    if task.config.only_one:
+        return replace(habits, only_one=True)
     if task.config.num_envs == 1:
-        return habits
+        return _beside_validation(replace(task, habits=habits), seen, perf_counter() - began)
     return _in_company(replace(task, habits=habits), seen)
 
 
@@ -87,10 +92,25 @@ def _alone(task: GymTask, look_for_end: bool) -> tuple[Habits, list[int] | None]
 
 def _keeps_state(where: str | None) -> str:
     return (
-        f"the env's state survives reset{f', in {where}' if where else ''}. So its validations are "
-        "not comparable, and a resume is not exact. For a curriculum use train.phases, and for "
+        f"the env's state survives reset{f', in {where}' if where else ''}. So a resume is not "
+        "exact. For a curriculum use train.phases, and for "
         "running statistics model.normalise"
     )
+
+
+def _beside_validation(task: GymTask, seen: list[int] | None, seconds: float) -> Habits:
+    """Whether a lone training env can stay alive while another validates.
+
+    A second copy may wait for ever for the first, so it gets little more than `seconds`.
+    """
+    timeout = min(task.config.timeout or math.inf, PAIR_SECONDS + 3 * seconds)
+    task, habits = replace(task, config=replace(task.config, timeout=timeout)), task.habits
+    if not _trouble_in_pairs(replace(task, habits=replace(habits, starts_processes=False)), seen):
+        return habits
+    apart = replace(habits, shares_state=True)  # A worker is slower, and pays only to keep state.
+    if habits.keeps_state and not _trouble_in_pairs(replace(task, habits=apart), seen):
+        return apart
+    return replace(habits, only_one=True)
 
 
 def _in_company(task: GymTask, seen: list[int] | None) -> Habits:

@@ -1,7 +1,7 @@
 """Gymnasium spaces as specs, and their values as arrays."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from gymnasium import spaces
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.spec import ActionPart, ActionSpec, ArraySpec
 from tidyrl.core.step import Array
+from tidyrl.envs.habits import Habits
 
 # The way to an array inside nested Dicts and Tuples.
 Keys: TypeAlias = tuple[str | int, ...]
@@ -18,6 +19,10 @@ Leaf: TypeAlias = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.M
 MASK_KEY = "action_mask"
 UNBOUNDED = float(np.finfo(np.float32).max)
 SMALLEST_IMAGE = 5
+# Of all discrete actions together, and of all the categories in an observation.
+MOST_CHOICES = 1_000_000
+# In Habits.precise, it stands for every vector.
+EVERY_VECTOR = "*"
 
 
 def leaves(space: spaces.Space[Any], role: str, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
@@ -55,7 +60,7 @@ def pick(value: Any, keys: Keys) -> Any:
 
 
 def describe_observations(
-    space: spaces.Space[Any], observe: Sequence[str] = (), as_vectors: Sequence[str] = ()
+    space: spaces.Space[Any], observe: Sequence[str] = (), habits: Habits | None = None
 ) -> tuple[dict[str, Keys], dict[str, ArraySpec]]:
     """By name: the way to each array, and its spec. With `observe`, only of those parts."""
     found = dict(leaves(space, "observation"))
@@ -66,11 +71,38 @@ def describe_observations(
     named = {name_of(keys) or "obs": keys for keys in found}
     if not found or len(named) < len(found):
         raise UserError("env.id: the observation space needs arrays with distinct names.")
+    _check_choices(found.values(), "observation", "Give it as a Box of numbers.")
     arrays = {}
     for name, keys in named.items():
         array = describe_observation(_supported(keys, found[keys], "observation", remedy))
-        arrays[name] = ArraySpec(array.shape) if name in as_vectors else array
+        arrays[name] = _as_read(name, array, habits or Habits())
     return named, arrays
+
+
+def _as_read(name: str, array: ArraySpec, habits: Habits) -> ArraySpec:
+    if name in habits.as_vectors:
+        return ArraySpec(array.shape)
+    precise = habits.precise or {}
+    if array.kind == "vector" and (dtype := precise.get(name) or precise.get(EVERY_VECTOR)):
+        return ArraySpec(array.shape, dtype, precise=True)
+    return array
+
+
+def _check_choices(found: Iterable[Any], role: str, remedy: str) -> None:
+    """Each choice takes a column in every batch, so a huge number must be refused before any."""
+    count = 0.0
+    for space in found:
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            count += np.sum(
+                space.n if isinstance(space, spaces.Discrete) else space.nvec, dtype=float
+            )
+        elif isinstance(space, spaces.MultiBinary) and role == "action":
+            count += 2 * math.prod(space.shape)
+    if count > MOST_CHOICES:
+        raise UserError(
+            f"env.id: the {role} space has {count:,.0f} discrete values, and the limit is "
+            f"{MOST_CHOICES:,}. {remedy}"
+        )
 
 
 def _observed(found: dict[Keys, Any], observe: Sequence[str]) -> dict[Keys, Any]:
@@ -125,6 +157,8 @@ def describe_actions(space: spaces.Space[Any]) -> ActionSpec:
     branches: list[int] = []
     start: list[int] = []
     low, high, parts = [], [], []
+    remedy = "Split it into the smaller branches of a MultiDiscrete, or use a Box."
+    _check_choices((leaf for _, leaf in leaves(space, "action")), "action", remedy)
     for keys, found in leaves(space, "action"):
         leaf = _supported(keys, found, "action")
         shape = tuple(map(int, leaf.shape or ()))

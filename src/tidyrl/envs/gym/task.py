@@ -16,14 +16,24 @@ from gymnasium.vector import VectorEnv
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import Env
 from tidyrl.core.seeding import Split, episode_seed
-from tidyrl.core.step import Array
+from tidyrl.core.spec import EnvSpec
+from tidyrl.core.step import Array, Observation
 from tidyrl.envs.batch import BatchEnv
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.gym.batch_env import BatchAdapter
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.gym.env import GymEnv
 from tidyrl.envs.gym.generators import OwnGenerators
-from tidyrl.envs.gym.making import Setting, Single, call_with_kwargs, find, made_as, make_base, wrap
+from tidyrl.envs.gym.making import (
+    Setting,
+    Single,
+    call_with_kwargs,
+    find,
+    made_as,
+    make_base,
+    registration_of,
+    wrap,
+)
 from tidyrl.envs.gym.sharing import choose_workers
 from tidyrl.envs.gym.vector_env import VectorAdapter
 from tidyrl.envs.habits import Habits
@@ -88,7 +98,8 @@ class GymTask(Task):
     def _in_this_process(
         self, split: Split, seed: int, drawing: dict[str, str], indices: Sequence[int]
     ) -> Env:
-        setting, rows = Setting(self.config, split, seed, self.habits), len(indices)
+        habits = replace(self.habits, flags=(*self.habits.flags, *self.rates))
+        setting, rows = Setting(self.config, split, seed, habits), len(indices)
         make: Any = partial(self.single, split, **drawing)
         if _is_class(named := self._named, BatchEnv):
             env = made_as(
@@ -119,10 +130,10 @@ class GymTask(Task):
 
     @property
     def is_alone(self) -> bool:
-        return self.config.num_envs == 1 or self.habits.only_one
+        return self.habits.only_one
 
     def rows(self, wanted: int) -> int:
-        dear = self.is_alone or self.habits.shares_state or self.habits.vector
+        dear = self.config.num_envs == 1 or self.habits.shares_state or self.habits.vector
         return min(wanted, self.config.num_envs) if dear else wanted
 
     def sharing(self, total_steps: int, cores: int) -> dict[str, Any]:
@@ -131,8 +142,14 @@ class GymTask(Task):
 
     def find_habits(self) -> Habits:
         from tidyrl.envs.gym.probe import find_habits
+        from tidyrl.envs.gym.survey import survey
 
-        return find_habits(self)
+        return survey(replace(self, habits=find_habits(self)))
+
+    def vectors_in(self, spec: EnvSpec, observation: Observation) -> dict[tuple[str, ...], Array]:
+        """The vectors [N, ...] that a policy reads in it, by the names that it reads alike."""
+        arrays = spec.observations.items()
+        return {(name,): observation[name] for name, array in arrays if array.kind == "vector"}
 
     def makes_splits_apart(self) -> bool:
         own = type(self).make_env is not GymTask.make_env
@@ -151,6 +168,12 @@ class GymTask(Task):
     def spaces(self) -> Sequence[Any]:
         with closing(self._one_here("train")) as watched:
             return getattr(watched.env, "spaces", ())
+
+    def registration(self) -> str | None:
+        if self.is_batched or self.config.id.rpartition(":")[2] not in gymnasium.registry:
+            return None
+        with closing(self._one_here("train")) as watched:
+            return registration_of(watched.env.envs[0], self.config)  # type: ignore[attr-defined]
 
     def packages(self) -> set[str]:
         """The packages that define the env's class, and those that they import beside it."""

@@ -18,6 +18,7 @@ from tidyrl.core.step import RESTARTING, Action, Array, Observation, Step
 from tidyrl.envs.gym import spaces, values
 from tidyrl.envs.gym.batch_env import Batched
 from tidyrl.envs.gym.making import Setting
+from tidyrl.envs.gym.own_reward import VectorReturns
 
 
 class VectorAdapter(Batched):
@@ -44,7 +45,7 @@ class VectorAdapter(Batched):
             raise self._cannot_reset("env.max_episode_steps")
         self.just_ended, self.restarting = self.running.copy(), self.running.copy()
         self.must_reset = np.zeros(env.num_envs, bool)
-        self.metrics = {name: np.full(self.num_envs, np.nan) for name in self.config.metrics}
+        self.returns = VectorReturns(env, self.num_envs)
         self.seen: Observation = {}
         self.latest: Any = None
         self.legal = np.ones((env.num_envs, self.spec.action.choices), bool)
@@ -65,8 +66,8 @@ class VectorAdapter(Batched):
         elif self.mode == AutoresetMode.NEXT_STEP:
             self.restarting = self.restarting | rows
         self.lengths[rows], self.running = 0, self.running | rows
-        for each in self.metrics.values():
-            each[rows] = np.nan
+        self.metrics.reset(rows)
+        self.returns.reset(rows)
         return self._view(rows & ~self.restarting)
 
     def step(self, action: Action) -> tuple[Step, Record]:
@@ -90,10 +91,11 @@ class VectorAdapter(Batched):
         self._take_metrics(info, rows)
         if self.mode == AutoresetMode.SAME_STEP:
             self._take_final(info, rows & self.just_ended, truncated & ~terminated)
-        reports = {name: each.copy() for name, each in self.metrics.items()}
+        reports = self.metrics.reports()
         if not self.resets_rows and self.mode == AutoresetMode.NEXT_STEP:
             reports[RESTARTING] = restarting
         earned = np.where(rows & ~restarting, reward[:count].astype(float), 0)
+        reports |= self.returns.add(rows & ~restarting, earned)
         observation, mask = self._copies()
         if truncated.any():  # A learner may bootstrap from the actions that were legal at the end.
             gone = self.just_ended & (self.mode == AutoresetMode.SAME_STEP)
@@ -162,9 +164,9 @@ class VectorAdapter(Batched):
         self._take_metrics(info.get("final_info", {}), rows)
 
     def _take_metrics(self, info: Mapping[str, Any], rows: Array) -> None:
-        for name in self.metrics.keys() & info.keys():
+        for name in info.keys() & self.metrics.names:
             given = rows & info.get(f"_{name}", self._padded(rows))[: self.num_envs]
-            self.metrics[name][given] = np.asarray(info[name])[: self.num_envs][given]
+            self.metrics.take(name, given, np.asarray(info[name])[: self.num_envs][given])
 
     def _cannot_reset(self, what: str) -> UserError:
         return UserError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tidyrl.core.errors import UserError
 from tidyrl.envs.gym.config import GymConfig
+from tidyrl.support.plugins import Named
 from tidyrl.support.settings import bounded
 
 OUTCOMES = ("win", "draw", "loss")
@@ -13,6 +14,8 @@ OUTCOMES = ("win", "draw", "loss")
 @dataclass(frozen=True)
 class PettingZooConfig(GymConfig):
     kind: str = "pettingzoo"
+    # Only `rescale`, or none.
+    filters: tuple[Named, ...] = ("rescale",)
     # The agents that share each policy, by its name. `*` in an agent's name stands for any text.
     # All others share one with the agents that have the same spaces.
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -38,7 +41,7 @@ class PettingZooConfig(GymConfig):
             if name != "random" and not re.fullmatch(r"[\w.]+:\w+", name):
                 raise UserError(f"env.opponents: {name} is neither random nor my_module:function.")
         for key in ("filters", "observe"):
-            if getattr(self, key):
+            if getattr(self, key) not in ((), ("rescale",)):
                 raise UserError(f"env.{key} is for one agent. Put a wrapper in env.wrappers.")
         if not self.self_play and (self.first_side or self.opponents != ("random",)):
             raise UserError("env.opponents and env.first_side need env.self_play=true.")

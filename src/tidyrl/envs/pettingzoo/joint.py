@@ -14,55 +14,33 @@ from pettingzoo import AECEnv
 
 from tidyrl.core.errors import UserError
 from tidyrl.envs.gym.making import FALLBACK_TIME_LIMIT
-from tidyrl.envs.gym.spaces import MASK_KEY, describe_actions, flatten_mask, leaves, nest
+from tidyrl.envs.gym.own_reward import OWN_RESULTS
+from tidyrl.envs.gym.spaces import MASK_KEY
 from tidyrl.envs.pettingzoo import layout
 from tidyrl.envs.pettingzoo.config import PettingZooConfig
 from tidyrl.envs.pettingzoo.grouping import groups_of, sides_of
-from tidyrl.envs.pettingzoo.turns import TakingTurns, Together, Turn
+from tidyrl.envs.pettingzoo.making import RewardsTap
+from tidyrl.envs.pettingzoo.seat import Seat
+from tidyrl.envs.pettingzoo.turns import TakingTurns, Together, Turn, as_number
 
 MOST_AGENTS = 1000
 
 
-class Seat:
-    """One of the env's possible agents."""
-
-    def __init__(self, index: int, group: str, side: int | None, observed: Any, taken: Any) -> None:
-        self.index, self.group, self.side, self.action_space = index, group, side, taken
-        self.prefix = layout.prefix_of(group, index, side)
-        self.has_mask = isinstance(observed, spaces.Dict) and MASK_KEY in observed.spaces
-        if self.has_mask:
-            observed = spaces.Dict([each for each in observed.items() if each[0] != MASK_KEY])
-        self.observation_space = observed
-        found = (leaf for _, leaf in leaves(observed, ""))
-        blanks = (np.full(leaf.shape or (), getattr(leaf, "start", 0)) for leaf in found)
-        self.blank, self.all_legal = (
-            nest(observed, blanks),
-            np.ones(describe_actions(taken).choices, bool),
-        )
-
-    def mask(self, observation: Any, info: Any) -> np.ndarray:
-        """In either of PettingZoo's places for one."""
-        found = observation[MASK_KEY] if self.has_mask else (info or {}).get(MASK_KEY)
-        if found is None or not len(self.all_legal):
-            return self.all_legal
-        if len(mask := flatten_mask(found, self.action_space)) != len(self.all_legal):
-            raise UserError(
-                f"env.id: a mask has {len(mask)} entries, for {len(self.all_legal)} actions."
-            )
-        return mask
-
-
 class JointEnv(gymnasium.Env[Any, Any]):
-    def __init__(self, env: Any, config: PettingZooConfig) -> None:
-        self.env, self.config = env, config
+    def __init__(self, env: Any, config: PettingZooConfig, tap: RewardsTap | None = None) -> None:
+        """`tap` has the rewards of the game beneath its wrappers."""
+        self.env, self.config, self.tap = env, config, tap
         self.turns = (TakingTurns if isinstance(env, AECEnv) else Together)(env)
         agents = list(getattr(env, "possible_agents", ()))
         if not 0 < len(agents) <= MOST_AGENTS:
             raise UserError(f"env.id: its possible_agents must list 1 to {MOST_AGENTS:,} agents.")
         pairs = {each: (env.observation_space(each), env.action_space(each)) for each in agents}
         groups, sides = groups_of(pairs, config), sides_of(agents, config)
+        shared = {groups[agent]: pairs[agent][1] for agent in reversed(agents)}  # its first agent's
         self.seats = {
-            agent: Seat(index, groups[agent], sides.get(agent), *pairs[agent])
+            agent: Seat(
+                index, groups[agent], sides.get(agent), *pairs[agent], shared[groups[agent]]
+            )
             for index, agent in enumerate(agents)
         }
         observed = [(seat.prefix, seat.observation_space) for seat in self.seats.values()]
@@ -75,6 +53,8 @@ class JointEnv(gymnasium.Env[Any, Any]):
         )
         self.acting: list[Hashable] = []
         self.steps = 0
+        if tap:
+            setattr(self, OWN_RESULTS, [layout.own_return(index) for index in range(len(agents))])
 
     def _state_space(self) -> spaces.Box:
         if isinstance(space := getattr(self.env, "state_space", None), spaces.Box):
@@ -93,6 +73,8 @@ class JointEnv(gymnasium.Env[Any, Any]):
         self.steps, turn = 0, self.turns.reset(seed)
         if not turn.acting:
             raise UserError("env.id: after reset, the env's `agents` has no agent that can act.")
+        if self.tap:
+            self.tap.returns.clear()
         return self._view(turn)
 
     def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -112,7 +94,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
         observation = {seat.prefix: seat.blank for seat in self.seats.values()}
         masks = [seat.all_legal for seat in self.seats.values()]
         for agent, reward in turn.rewards.items():
-            status[layout.REWARD, self._seat(agent).index] = _number(agent, reward)
+            status[layout.REWARD, self._seat(agent).index] = as_number(agent, reward)
         for agent, terminated in turn.left.items():
             seat, seen = self._seat(agent), None if terminated else turn.observations.get(agent)
             status[layout.TERMINATED if seen is None else layout.TRUNCATED, seat.index] = 1
@@ -122,11 +104,14 @@ class JointEnv(gymnasium.Env[Any, Any]):
                 raise UserError(f"env.id: {agent!r} is to act, but was given no observation.")
             seat = self._seat(agent)
             status[layout.ACTING, seat.index], observation[seat.prefix] = 1, seen
-            masks[seat.index] = seat.mask(seen, turn.infos.get(agent))
+            masks[seat.index] = seat.mask(agent, seen, turn.infos.get(agent), self.env)
         observation[layout.STATUS] = status
         if self.config.central_critic:
             observation[layout.STATE] = self.env.state()
-        return observation, {MASK_KEY: np.concatenate(masks)} | self._metrics(turn)
+        info = {MASK_KEY: np.concatenate(masks)} | self._metrics(turn)
+        if tap := self.tap:
+            info |= {layout.own_return(s.index): tap.returns[a] for a, s in self.seats.items()}
+        return observation, info
 
     def _seat(self, agent: Hashable) -> Seat:
         if agent not in self.seats:
@@ -140,7 +125,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
             name: [each[name] for each in infos if each.get(name) is not None]
             for name in self.config.metrics
         }
-        return {name: sum(values) / len(values) for name, values in found.items() if values}
+        return {name: _pooled(values) for name, values in found.items() if values}
 
     def render(self) -> Any:
         return self.env.render()
@@ -149,8 +134,6 @@ class JointEnv(gymnasium.Env[Any, Any]):
         self.env.close()
 
 
-def _number(agent: Hashable, reward: Any) -> float:
-    try:
-        return float(np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise UserError(f"env.id: the reward of {agent!r} is {reward!r}, not a number.") from None
+def _pooled(values: list[Any]) -> Any:
+    """A flag on which all agree stays a flag."""
+    return values[0] if all(each == values[0] for each in values[1:]) else sum(values) / len(values)

@@ -21,6 +21,11 @@ def prefix_of(group: str, index: int, side: int | None) -> str:
     return f"{group}/{index}" if side is None else f"{group}/{index}/{side}"
 
 
+def own_return(index: int) -> str:
+    """The key of `info` with an agent's return beneath env.wrappers, where there are any."""
+    return f"/own_return/{index}"
+
+
 def has_left(status: Array) -> Array:
     """[N, agents]: who has left with the last step."""
     return (status[:, TERMINATED] + status[:, TRUNCATED]) > 0

@@ -1,9 +1,11 @@
 """From `env.id`, `env.kwargs` and `env.wrappers` to one PettingZoo env."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
@@ -13,11 +15,35 @@ from tidyrl.envs.pettingzoo.config import PettingZooConfig
 from tidyrl.support.plugins import load_named, load_part, name_and_options, with_options
 
 
-def make_game(config: PettingZooConfig, factory: Callable[..., Any] | None, **extra: Any) -> Any:
+class RewardsTap:
+    """Takes the place of a game's `step`, and adds up each agent's rewards."""
+
+    def __init__(self, game: Any) -> None:
+        self.game, self.step = game, game.step
+        self.returns: defaultdict[Hashable, float] = defaultdict(float)
+        game.step = self
+
+    def __call__(self, action: Any) -> Any:
+        result = self.step(action)
+        if isinstance(self.game, pettingzoo.ParallelEnv):
+            rewards = result[1]
+        else:  # An agent that has left takes an empty step, which earns nothing.
+            rewards = {} if action is None else self.game.rewards
+        for agent, reward in rewards.items():
+            self.returns[agent] += np.asarray(reward).item() if np.size(reward) == 1 else np.nan
+        return result
+
+
+def make_game(
+    config: PettingZooConfig, factory: Callable[..., Any] | None, **extra: Any
+) -> tuple[Any, RewardsTap | None]:
+    """The game within its wrappers, and if it has any, its own rewards beneath them."""
     try:
         env = call_with_kwargs(config, factory or _find(config.id), **extra)
     except FailedToImport as error:
         raise UserError(f"env.id={config.id} needs a package: {error.__cause__}.") from None
+    is_game = isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
+    tap = RewardsTap(env) if config.wrappers and is_game else None
     for entry in config.wrappers:
         wrapper = load_part(name_and_options(entry)[0], "env.wrappers")
         env = with_options(wrapper, "env.wrappers", entry, "env")(env)
@@ -26,7 +52,7 @@ def make_game(config: PettingZooConfig, factory: Callable[..., Any] | None, **ex
             f"env.id={config.id} gave a {type(env).__name__}. With task=pettingzoo it must give an "
             "AECEnv or a ParallelEnv."
         )
-    return env
+    return env, tap
 
 
 def _find(env_id: str) -> Callable[..., Any]:

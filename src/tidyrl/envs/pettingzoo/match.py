@@ -8,9 +8,10 @@ import numpy as np
 from tidyrl.core import sums
 from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record
+from tidyrl.core.results import WRAPPED_RETURN
 from tidyrl.core.seeding import Split, episode_seed, stream
 from tidyrl.core.step import Action, Array, Observation, Step
-from tidyrl.envs.pettingzoo.layout import ACTING, REWARD, STATUS, Layout, has_left
+from tidyrl.envs.pettingzoo.layout import ACTING, REWARD, STATUS, Layout, has_left, own_return
 from tidyrl.envs.pettingzoo.team_policy import only
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import PolicyAgent
@@ -41,18 +42,24 @@ class Scored:
         self.returns += status[:, REWARD]
         self.took_part |= status.any(axis=1)
         self.running &= ~step.done
-        return step._replace(info=step.info | self.results()), record
+        info, names = dict(step.info), list(map(own_return, range(self.returns.shape[1])))
+        if names[0] not in info:
+            return step._replace(info=info | self.results(self.returns)), record
+        own = np.stack([info.pop(name) for name in names], axis=1)
+        info[WRAPPED_RETURN] = self.results(self.returns)["return"]
+        returns = np.where(np.isfinite(own), own, self.returns)
+        return step._replace(info=info | self.results(returns)), record
 
-    def results(self) -> dict[str, Array]:
-        results, agents = {"return": self.mean_of(True)}, np.arange(self.returns.shape[1])
+    def results(self, returns: Array) -> dict[str, Array]:
+        results, agents = {"return": self.mean_of(returns, True)}, np.arange(returns.shape[1])
         if len(groups := self.layout.groups) > 1:
             for name, group in groups.items():
-                results[f"return_{name}"] = self.mean_of(np.isin(agents, group.agents))
+                results[f"return_{name}"] = self.mean_of(returns, np.isin(agents, group.agents))
         return results
 
-    def mean_of(self, agents: Array | bool) -> Array:
+    def mean_of(self, returns: Array, agents: Array | bool) -> Array:
         counted = self.took_part & agents
-        return sums.total(self.returns * counted, axis=1) / counted.sum(axis=1).clip(1)
+        return sums.total(returns * counted, axis=1) / counted.sum(axis=1).clip(1)
 
 
 class Match(Scored):
@@ -107,8 +114,8 @@ class Match(Scored):
         seen = only(step.observation, self.ours)
         return step._replace(action=action, observation=seen, reward=reward), record
 
-    def results(self) -> dict[str, Array]:
-        ours, theirs = self.mean_of(self.ours), self.mean_of(~self.ours)
+    def results(self, returns: Array) -> dict[str, Array]:
+        ours, theirs = self.mean_of(returns, self.ours), self.mean_of(returns, ~self.ours)
         outcomes = {"win": ours > theirs, "draw": ours == theirs, "loss": ours < theirs}
         return {"return": ours, "opponent_return": theirs, **outcomes}
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.step import Action, Array, Observation
+from tidyrl.envs.filters.chain import Chain
 from tidyrl.envs.pettingzoo.layout import STATUS, Layout
 from tidyrl.envs.pettingzoo.match import Opponent, at_random
 from tidyrl.envs.pettingzoo.team_policy import function_team
@@ -35,7 +36,14 @@ def _trained(model: Any, name: str, layout: Layout, rng: np.random.Generator) ->
     own = getattr(model, "layout", None)
     if own is None or _shapes(own) != _shapes(layout):
         raise UserError(f"{name} was trained on other agents, observations or actions than these.")
-    return PolicyAgent(_Renaming(model, dict(zip(own.names, layout.names, strict=True))), 1)
+    # A policy whose bounds are not the game's was trained behind `rescale`.
+    is_rescaled = (own.spec.action.low, own.spec.action.high) != _bounds(layout)
+    filters = Chain(["rescale"] if is_rescaled else [], layout.spec, 1)
+    return PolicyAgent(_Adapted(model, dict(zip(own.names, layout.names, strict=True)), filters), 1)
+
+
+def _bounds(layout: Layout) -> tuple[Any, ...]:
+    return layout.spec.action.low, layout.spec.action.high
 
 
 def _shapes(layout: Layout) -> tuple[Any, ...]:
@@ -43,9 +51,12 @@ def _shapes(layout: Layout) -> tuple[Any, ...]:
     return [arrays[name] for name in layout.names], action.branches, len(action.low)
 
 
-class _Renaming(NamedTuple):
+class _Adapted(NamedTuple):
+    """Another run's team, under this game's names and within its bounds."""
+
     model: Any
     names: dict[str, str]
+    filters: Chain
 
     @property
     def memory_size(self) -> int:
@@ -55,4 +66,5 @@ class _Renaming(NamedTuple):
         self, observation: Observation, mask: Array, memory: Array, rng: Any = None
     ) -> tuple[Action, Array]:
         seen = {own: observation[name] for own, name in self.names.items()}
-        return self.model.act(seen | {STATUS: observation[STATUS]}, mask, memory, rng)
+        action, memory = self.model.act(seen | {STATUS: observation[STATUS]}, mask, memory, rng)
+        return self.filters.to_env(action, np.ones(len(mask), bool))[0], memory

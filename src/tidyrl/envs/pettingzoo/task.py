@@ -13,7 +13,7 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import Env, Policy
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
-from tidyrl.core.step import Array
+from tidyrl.core.step import Array, Observation
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.gym.making import Single, wrap
@@ -32,7 +32,7 @@ except ImportError:
 
 from tidyrl.envs.pettingzoo.config import OUTCOMES, PettingZooConfig
 from tidyrl.envs.pettingzoo.joint import JointEnv
-from tidyrl.envs.pettingzoo.layout import REWARD, STATUS, Layout
+from tidyrl.envs.pettingzoo.layout import ACTING, REWARD, STATE, STATUS, Layout
 from tidyrl.envs.pettingzoo.making import make_game
 from tidyrl.envs.pettingzoo.match import Match, Opponent, Scored, other_side
 from tidyrl.envs.pettingzoo.opponents import as_opponent
@@ -51,12 +51,31 @@ class PettingZooTask(GymTask):
     Config: ClassVar[type[EnvConfig]] = PettingZooConfig
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.config: PettingZooConfig
         vars(self)["rates"] = OUTCOMES * self.config.self_play
 
     def single(self, split: Split, **drawing: str) -> Single:
-        env = JointEnv(make_game(self.config, self.factory, **drawing), self.config)
+        env = self._joint(**drawing)
         return wrap(Solo(env, self.solo) if self.solo else env, replace(self.config, wrappers=()))
+
+    def _joint(self, **drawing: str) -> JointEnv:
+        game, tap = make_game(self.config, self.factory, **drawing)
+        return JointEnv(game, self.config, tap)
+
+    def vectors_in(self, spec: EnvSpec, observation: Observation) -> dict[tuple[str, ...], Array]:
+        """The agents of a group share a normaliser, and only those that are to act have a view."""
+        vectors: dict[tuple[str, ...], Array] = {}
+        if STATE in observation:
+            vectors[(STATE,)] = observation[STATE]
+        for group in Layout(spec).groups.values():
+            seen = group.observation(
+                observation, *observation[STATUS][:, ACTING, group.agents].nonzero()
+            )
+            for name, array in group.spec.observations.items():
+                if array.kind == "vector" and len(seen[name]):
+                    vectors[tuple(group.names[name])] = seen[name]
+        return vectors
 
     @property
     def _named(self) -> Any:
@@ -108,13 +127,19 @@ class PettingZooTask(GymTask):
         return {name: group.spec for name, group in Layout(spec).groups.items()}
 
     def met_by(self, policy: str) -> Task:
-        return replace(self, solo=policy, config=replace(self.config, metrics=()))
+        precise = {
+            name.partition(".")[2] or "obs": dtype
+            for name, dtype in (self.habits.precise or {}).items()
+            if name.startswith(f"{policy}/")
+        }
+        config, habits = replace(self.config, metrics=()), replace(self.habits, precise=precise)
+        return replace(self, solo=policy, config=config, habits=habits)
 
     def spaces(self) -> Sequence[Any]:
         raise UserError("tidyrl record is for envs with one agent.")
 
     def agents_in_words(self) -> list[str]:
-        with closing(JointEnv(make_game(self.config, self.factory), self.config)) as joint:
+        with closing(self._joint()) as joint:
             by_turns = isinstance(joint.env, pettingzoo.AECEnv)
         groups, sides = defaultdict(list), defaultdict(list)
         for agent, seat in joint.seats.items():

@@ -1,8 +1,11 @@
 """PettingZoo's two ways to play, as one: actions go in, and out comes what each agent has met."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from tidyrl.core.errors import UserError
 
@@ -25,15 +28,21 @@ class TakingTurns:
 
     def __init__(self, env: Any) -> None:
         self.env = env
+        # What each agent has earned since it last acted, by the env's `rewards`.
+        self.owed: dict[Hashable, Any] = {}
 
     def reset(self, seed: int | None) -> Turn:
         self.env.reset(seed=seed)
+        self.owed = {}
         return self._next(Turn(), present=[])
 
     def step(self, actions: Mapping[Hashable, Any]) -> Turn:
-        present, (action,) = list(self.env.agents), actions.values()
+        present, ((mover, action),) = list(self.env.agents), actions.items()
         self.env.step(action)
-        return self._next(Turn(rewards=dict(self.env.rewards)), present)
+        rewards, self.owed[mover] = dict(self.env.rewards), 0.0
+        for agent, reward in rewards.items():
+            self.owed[agent] = self.owed.get(agent, 0.0) + as_number(agent, reward)
+        return self._next(Turn(rewards=rewards), present)
 
     def _next(self, turn: Turn, present: list[Hashable]) -> Turn:
         env = self.env
@@ -43,7 +52,8 @@ class TakingTurns:
                     f"env.id: {agent!r} is still selected after its last step. "
                     "Begin `step` with PettingZoo's _was_dead_step."
                 )
-            turn.observations[agent], _, terminated, truncated, turn.infos[agent] = env.last()
+            turn.observations[agent], earned, terminated, truncated, turn.infos[agent] = env.last()
+            self._check_reward(agent, as_number(agent, earned))
             if terminated or truncated:
                 turn.left[agent] = bool(terminated)
                 env.step(None)
@@ -51,6 +61,17 @@ class TakingTurns:
                 turn.acting.append(agent)
         turn.left = {agent: True for agent in present if agent not in env.agents} | turn.left
         return turn
+
+    def _check_reward(self, agent: Hashable, earned: float) -> None:
+        """An AECEnv books each reward twice. Where the two disagree, either may be wrong."""
+        owed = self.owed.get(agent, 0.0)
+        if math.isfinite(owed) and not math.isclose(earned, owed, rel_tol=1e-4, abs_tol=1e-6):
+            raise UserError(
+                f"env.id: last() gives {agent!r} a reward of {earned:g}, but its `rewards` since "
+                f"its last move add up to {owed:g}.\nIn each step, set the mover's "
+                "_cumulative_rewards to 0, "
+                "set `rewards` anew for all agents, and call _accumulate_rewards()."
+            )
 
     def cut_short(self, turn: Turn) -> None:
         for agent in self.env.agents:
@@ -73,6 +94,12 @@ class Together:
     def step(self, actions: Mapping[Hashable, Any]) -> Turn:
         observations, rewards, terminated, truncated, infos = self.env.step(dict(actions))
         agents = list(self.env.agents)
+        for agent in (each for each in agents if each in self.gone):
+            if agent in terminated and not (terminated[agent] or truncated.get(agent)):
+                raise UserError(
+                    f"env.id: {agent!r} has ended, and is still in `agents` with no flag set.\n"
+                    "Take it out of `agents` until it comes back. If it never left, do not flag it."
+                )
         left = {
             agent: bool(terminated.get(agent) or not truncated.get(agent))
             for agent in dict.fromkeys([*actions, *agents])
@@ -85,3 +112,10 @@ class Together:
 
     def cut_short(self, turn: Turn) -> None:
         turn.left |= dict.fromkeys(turn.acting, False)
+
+
+def as_number(agent: Hashable, reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise UserError(f"env.id: the reward of {agent!r} is {reward!r}, not a number.") from None

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.support.settings import bounded
 
@@ -67,6 +68,9 @@ class VacuumConfig(EnvConfig):
                     f"env.{name}={ends if len(ends) > 1 else ends[0]}: it must be from {least} to "
                     f"{most}, or a range [LOW,HIGH] within that."
                 )
+
+    def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
+        return {"train_map_count": "beside env.train_maps"} if self.train_maps else {}
 
     def phase_keys(self) -> list[str]:
         return [*LIMITS, "reward_weights"]

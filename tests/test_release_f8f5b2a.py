@@ -7,19 +7,17 @@ import inspect
 import re
 import shlex
 import sys
-import tarfile
 from contextlib import suppress
 from pathlib import Path
 
 import mlflow
 import numpy as np
 import pytest
-from helpers import QUICK_EVAL, ROOT, read_json, shell
+from helpers import QUICK_EVAL, assert_same_figures, read_json, shell
 
 import tidyrl
 import tidyrl.runtime
 from tidyrl import cli
-from tidyrl.support.nested import flatten
 
 SIGNS = (
     "task=gym env.id=signs:Signs env.num_envs=4 ppo.rollout_steps=16 ppo.epochs=4 ppo.lr=0.02 "
@@ -29,22 +27,14 @@ SIGNS = (
 
 
 @pytest.fixture
-def enter(project, monkeypatch):
-    with tarfile.open(ROOT / "tests/fixtures/f8f5b2a.tar.xz") as archive:
-        archive.extractall(filter="data")
-
-    def enter(name):
-        monkeypatch.chdir(project.folder / name)
-        monkeypatch.syspath_prepend(project.folder / name)
-        return project
-
-    return enter
+def enter(stored_by):
+    return stored_by("f8f5b2a")
 
 
 def test_a_train_folder_evaluates_to_the_same_figures_and_exports_the_same_policy(enter):
     project, old = enter("by_hand"), read_json("eval/metrics.json")
     project.run("evaluate", "checkpoint=run", "eval.episodes=20", "out=eval")
-    assert flatten(read_json("eval/metrics.json")).items() >= flatten(old).items()
+    assert_same_figures(read_json("eval/metrics.json"), old)
     before = tidyrl.runtime.load("export/policy.onnx")
     seen = np.random.default_rng(0).normal(
         size=(50, *tidyrl.load("run").model.spec.observations["obs"].shape)
@@ -109,7 +99,7 @@ def test_a_project_from_init_runs_unedited(enter):
     project.run(
         "evaluate", "checkpoint=artifacts/train", f"eval.episodes={old['episodes']}", "out=e"
     )
-    assert flatten(read_json("e/metrics.json")).items() >= flatten(old).items()
+    assert_same_figures(read_json("e/metrics.json"), old)
     small = ("env.max_step=5", "env.held_out_map_count=2", "--episodes=1")
     assert "Over 1 test episode" in project.run("arena", "submission/kaiwu", *small)
     shell("git init -q && git add . && git commit -qm old && dvc repro")

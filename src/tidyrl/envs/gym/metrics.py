@@ -1,0 +1,46 @@
+"""env.metrics: the last value that each row's episode has given for some keys of `info`."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from tidyrl.core.errors import UserError
+from tidyrl.core.results import IS_FLAG, false_if_absent
+from tidyrl.core.step import Array
+
+
+class Metrics:
+    def __init__(
+        self, names: Sequence[str], flags: Collection[str], rows: int, own: Sequence[str] = ()
+    ) -> None:
+        """`flags` are known to be true or false, as is any name such as is_success.
+
+        `own` are further keys, which tidyrl's wrappers give at every step.
+        """
+        self.names = (*names, *own)
+        self.values = {name: np.full(rows, np.nan) for name in self.names}
+        self.flags = {name for name in names if name in flags or name.startswith("is_")}
+        self.is_flag = {name: np.zeros(rows, bool) for name in names if name not in self.flags}
+
+    def reset(self, rows: Array | slice) -> None:
+        for values in self.values.values():
+            values[rows] = np.nan
+        for is_flag in self.is_flag.values():
+            is_flag[rows] = False
+
+    def take(self, name: str, rows: Array | slice, given: Any) -> None:
+        try:
+            self.values[name][rows] = given
+        except (TypeError, ValueError):
+            raise UserError(f"env.metrics: info[{name!r}] is not one number.") from None
+        if name in self.is_flag:
+            self.is_flag[name][rows] = np.asarray(given).dtype == bool
+
+    def reports(self) -> dict[str, Array]:
+        reports = {}
+        for name, values in self.values.items():
+            reports[name] = false_if_absent(values) if name in self.flags else values.copy()
+            if name in self.is_flag:
+                reports[name + IS_FLAG] = self.is_flag[name].copy()
+        return reports

@@ -1,0 +1,110 @@
+"""An env's own reward, from beneath wrappers that may scale, clip or shape it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from tidyrl.core.results import WRAPPED_RETURN
+from tidyrl.core.step import Array
+
+# The attribute in which a wrapped env lists the keys of `info` that are results of tidyrl's own.
+OWN_RESULTS = "tidyrl_own_results"
+_LEAVE_REWARD_ALONE = (
+    *(TimeLimit, OrderEnforcing, PassiveEnvChecker),
+    *(gymnasium.ObservationWrapper, gymnasium.ActionWrapper),
+)
+
+
+class RewardTap:
+    """Takes the place of an env's `step`, and adds up the rewards that pass.
+
+    A wrapper in its place would hide the env's attributes from the wrapper above it.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.step, self.total, self.is_on = env.step, np.zeros(()), True
+        env.step = self
+
+    def __call__(self, action: Any) -> Any:
+        result = self.step(action)
+        if not self.is_on:
+            return result
+        try:
+            self.total = self.total + np.asarray(result[1], float)
+        except (TypeError, ValueError):
+            self.total = np.array(np.nan)
+        return result
+
+    def take(self, count: int) -> Array:
+        """The sum since the last call, for each of `count` rows. NaN if it is no one number."""
+        total, self.total = self.total, np.zeros(())
+        if total.size == count or not total.ndim:
+            return np.resize(total, count)
+        return np.full(count, np.nan)
+
+
+def may_change_reward(env: Any, above: Any = None) -> bool:
+    """Whether any of its wrappers, outside the one `above`, has a `step` that could."""
+    harmless = [each.step for each in (gymnasium.Wrapper, *_LEAVE_REWARD_ALONE)]
+    return any(type(wrapper).step not in harmless for wrapper in _wrappers(env, above))
+
+
+def _wrappers(env: Any, above: Any) -> Iterator[Any]:
+    while env is not above and isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        yield env
+        env = env.env
+
+
+def own_or_wrapped(own: Any, wrapped: Any) -> dict[str, Any]:
+    return {"return": np.where(np.isfinite(own), own, wrapped), WRAPPED_RETURN: wrapped}
+
+
+class BothReturns(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The outermost wrapper. It adds the episode's own and wrapped return so far to `info`."""
+
+    def __init__(self, env: Any, tap: RewardTap) -> None:
+        super().__init__(env)
+        self.tap, self.own, self.wrapped = tap, 0.0, 0.0
+        setattr(self, OWN_RESULTS, ("return", WRAPPED_RETURN))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        result = self.env.reset(seed=seed, options=options)
+        self.tap.take(1)  # A wrapper may step the env before the policy does.
+        self.own = self.wrapped = 0.0
+        return result
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        if len(result) != 5 or np.size(result[1]) != 1 or result[1] is None:
+            return result  # The adapter says what is wrong with it.
+        self.own += self.tap.take(1).item()
+        self.wrapped += np.asarray(result[1], float).item()
+        return *result[:4], result[4] | own_or_wrapped(self.own, self.wrapped)
+
+
+class VectorReturns:
+    """The same for a VectorEnv, whose wrappers may be around it or around each of its envs."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], rows: int) -> None:
+        inner = getattr(env.unwrapped, "envs", ())
+        if any(map(may_change_reward, inner)):
+            self.taps = [RewardTap(each.unwrapped) for each in inner]
+        else:
+            self.taps = [RewardTap(env.unwrapped)] if may_change_reward(env) else []
+        self.width, self.own, self.wrapped = env.num_envs, np.zeros(rows), np.zeros(rows)
+
+    def reset(self, rows: Array) -> None:
+        self.own[rows] = self.wrapped[rows] = 0
+
+    def add(self, rows: Array, wrapped: Array) -> dict[str, Array]:
+        """Count a step of these rows. Returns both returns so far, if they may differ."""
+        if not self.taps:
+            return {}
+        own = np.concatenate([tap.take(self.width // len(self.taps)) for tap in self.taps])
+        self.own += np.where(rows, own[: len(rows)], 0)
+        self.wrapped += wrapped
+        return own_or_wrapped(self.own, self.wrapped.copy())
