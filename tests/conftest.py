@@ -2,7 +2,6 @@ import logging
 import os
 import shutil
 import sys
-import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -122,8 +121,7 @@ def stored_by(project, monkeypatch):
         return project
 
     def unpack(release):
-        with tarfile.open(ROOT / f"tests/fixtures/{release}.tar.xz") as archive:
-            archive.extractall(filter="data")
+        shutil.unpack_archive(ROOT / f"tests/fixtures/{release}.tar.xz")
         return enter
 
     return unpack

@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -196,8 +195,7 @@ def test_a_checkpoint_of_format_1_still_acts_and_trains_on(project):
 
 
 def test_a_run_of_format_2_still_has_its_chain_acts_and_trains_on(project):
-    with tarfile.open(ROOT / "tests/fixtures/format_2.tar.xz") as archive:
-        archive.extractall(filter="data")
+    shutil.unpack_archive(ROOT / "tests/fixtures/format_2.tar.xz")
     audit = Audit(run := RunFolder(Path("format_2")), run.record())
     assert [each.last_step for each in stretches_of(audit, 4096)] == [1024, 2048, 3072, 4096]
     assert audit.traces(3072, 4096).keys() == {"training-4096", "validation-4096"}
