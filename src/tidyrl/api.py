@@ -108,6 +108,8 @@ def compare(
     *,
     by: str | Sequence[str] = (),
     metric: str | None = None,
+    same: str | Sequence[str] = (),
+    reference: str | os.PathLike[str] | Mapping[str, Sequence[float]] | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> "Comparison":
     """Rank runs or sweeps, as `tidyrl compare` does."""
@@ -115,8 +117,10 @@ def compare(
 
     listed = [refs] if isinstance(refs, str | os.PathLike | Result) else refs
     ids = [each.run_id if isinstance(each, Result) else _as_text(each) for each in listed]
+    by, same = ([keys] if isinstance(keys, str) else keys for keys in (by, same))
+    scores = Path(reference) if isinstance(reference, str | os.PathLike) else reference
     with _command():
-        return compare(ids, [by] if isinstance(by, str) else by, metric, Path(out) if out else None)
+        return compare(ids, by, metric, same, scores, Path(out) if out else None)
 
 
 @library_settings()

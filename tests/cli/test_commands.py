@@ -79,7 +79,7 @@ def test_evaluation_reports_on_a_users_maps_beside_the_baselines(project):
         "evaluate",
         "checkpoint=run",
         "eval.maps=['=flat.txt']",
-        "eval.episodes=6",
+        "eval.episodes=8",
         "env.max_step=60",
         "out=eval",
     )
@@ -96,7 +96,7 @@ def test_evaluation_reports_on_a_users_maps_beside_the_baselines(project):
         metrics["flat_rate"] + metrics["collision_rate"]
     )
     assert metrics["scripted"]["score_mean"] > metrics["random"]["score_mean"] > 0
-    assert (len(rows), rows[0]["map"], rows[0]["length"]) == (6, "'=flat.txt", "60")
+    assert (len(rows), rows[0]["map"], rows[0]["length"]) == (8, "'=flat.txt", "60")
     with Image.open("eval/pictures/replay.gif") as replay:
         assert replay.n_frames > 30
     (child,) = project.runs("evaluate")

@@ -11,6 +11,8 @@ import pytest
 from helpers import QUICK_EVAL, ROOT, contents, toy, wait_for
 from playwright.sync_api import sync_playwright
 
+import tidyrl
+
 GUESS = toy("Guess")
 MARKUP = "<img src=x onerror=\"document.title='hacked'\"> $x_{$ [/b]"
 # Whether any figure in the report's tables runs over more than one line.
@@ -55,7 +57,11 @@ def test_a_sweep_is_trained_evaluated_and_compared(project):
     assert "ppo.lr=0.02" in project.run("compare", sweep, alone["run_id"], "--out", "report")
     best, worst = csv.DictReader(Path("report/results.csv").read_text().splitlines())
     assert (best["group"], best["seeds"], best["test_seeds"]) == ("ppo.lr=0.02", "3", "3")
-    assert float(best["mean_low"]) <= float(best["mean"]) <= float(best["mean_high"])
+    assert float(best["min"]) <= float(best["mean"]) <= float(best["max"])
+    assert (best["task"], best["ppo.lr"], best["failed"]) == ("mine:Guess", "0.02", "0")
+    assert "compare/report.html" in [
+        a.path for a in project.mlflow.list_artifacts(sweep, "compare")
+    ]
     assert float(best["p_beats_best_other"]) == pytest.approx(
         1 - float(worst["p_beats_best_other"])
     )
@@ -78,8 +84,30 @@ def test_a_sweep_is_trained_evaluated_and_compared(project):
         assert MARKUP in page.inner_text("#runs")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
         assert [url for url in requested if not url.startswith("data:")] == [page.url]
-        page.set_viewport_size({"width": 600, "height": 800})
+        page.set_viewport_size({"width": 390, "height": 800})
         assert not page.evaluate(BREAKS_A_NUMBER)
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.slow
+def test_a_sweeps_folder_has_its_failures_and_its_tests_and_no_ranking_across_problems(project):
+    fixed = [each for each in GUESS if "env.id" not in each]
+    command = ("train", "-m", *fixed, "env.id=mine:Guess,mine:Counter,mine:Stuck", "out=sweep")
+    printed = project.run(*command, code=1)
+    assert printed.count("Best on validation of mine:") == 2
+    project.run("evaluate", "checkpoint=sweep", "eval.episodes=4", "eval.replay=false")
+    project.run("evaluate", "checkpoint=sweep", "eval.episodes=1", "eval.replay=false")
+    by_id = tidyrl.compare(project.runs("sweep")[0].info.run_id)
+    Path("mlflow.db").unlink()
+    by_folder = tidyrl.compare("sweep")
+    assert (by_folder.groups, by_folder.best_run) == (by_id.groups, None)
+    assert [(row["task"], row["failed"], "test_mean" in row) for row in by_folder.groups] == [
+        ("mine:Counter", 0, True),
+        ("mine:Guess", 0, True),
+        ("mine:Stuck", 1, False),
+    ]
+    shutil.rmtree(next(Path("sweep").glob("*Counter*")))
+    assert "on mine:Counter is missing: its folder is gone" in project.run("compare", "sweep")
 
 
 @pytest.mark.slowest
@@ -174,7 +202,9 @@ def test_a_failed_trial_does_not_end_an_optuna_sweep(project):
 def test_a_sweep_whose_folder_was_deleted_gets_its_files_back(project):
     command = ("train", "-m", *GUESS, "seed=0,1", "out=sweep")
     project.run(*command)
-    before = {path: text for path, text in contents("sweep").items() if "seed=" in str(path)}
+    before = {
+        path: text for path, text in contents("sweep").items() if "/seed=" in str(path.parent)
+    }
     shutil.rmtree("sweep")
     assert project.run(*command).count("Skipping") == 2
     assert before.items() <= contents("sweep").items()

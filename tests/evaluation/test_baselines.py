@@ -43,7 +43,7 @@ def test_a_wrong_baseline_is_refused_before_training(project, listed, cause):
     assert cause in project.refused("build-env", *toy("Guess"), f"eval.baselines={listed}")
 
 
-@given(st.lists(st.integers(-1000, 1000), min_size=2, max_size=30), st.integers(-3, 3))
+@given(st.lists(st.integers(-1000, 1000), min_size=8, max_size=30), st.integers(-3, 3))
 def test_the_luck_of_an_episode_cancels(luck, lead):
     difference = Difference.between(np.array(luck) + lead, np.array(luck, float))
     assert difference[:3] == (lead, lead, lead)

@@ -78,7 +78,8 @@ def test_a_policy_that_gives_no_number_ranks_last_everywhere(project):
     assert tidyrl.promote("crosses", "ferry", ["eval.episodes=10"])
     assert not tidyrl.promote("sinks/final", "ferry", ["eval.episodes=10"])
     assert sinks["best"]["objective"] is None
-    assert tidyrl.compare(["sinks", "crosses"]).best_run != sinks["run_id"]
+    ranked = tidyrl.compare(["sinks", "crosses"], same="env.kwargs.fare").groups
+    assert [row["group"] for row in ranked] == ["default", "env.kwargs.fare=-1"]
 
 
 @pytest.mark.slow
@@ -88,9 +89,11 @@ def test_to_lack_a_number_now_and_then_loses_to_any_number(project):
     assert 0 < leaky["best"]["missing"] < 1
     assert -6 < leaky["best"]["objective"] < -5
     sound = project.train(*pitfall("Ferry", *FERRY), out="sound")
-    assert tidyrl.compare(["leaky", "sound"]).best_run == sound["run_id"]
-    swept = project.run("train", "-m", *pitfall("Ferry", *FERRY), "env.kwargs.leak=0,0.3")
-    assert "Best on validation: env.kwargs.leak=0 " in swept
+    same = ["env.kwargs.minutes", "env.kwargs.leak"]
+    assert tidyrl.compare(["leaky", "sound"], same=same).best_run == sound["run_id"]
+    fares = [f"env.{split}.kwargs.fare=1" for split in ("validation", "test")]
+    swept = project.run("train", "-m", *pitfall("Ferry", *FERRY), *fares, "env.kwargs.fare=-1,1")
+    assert "Best on validation: env.kwargs.fare=1 " in swept
 
 
 def test_a_flag_that_is_absent_is_false_even_in_every_episode(project):

@@ -55,7 +55,7 @@ def test_data_is_hashed_and_never_copied_and_an_edit_is_named(market):
 
 
 @pytest.mark.slow
-def test_an_edit_never_resumes_old_state_and_splits_the_groups(market):
+def test_an_edit_never_resumes_old_state_and_makes_another_problem(market):
     first = market.train(*MARKET, out="first")
     Path("crash").touch()
     with pytest.raises(RuntimeError):
@@ -67,7 +67,7 @@ def test_an_edit_never_resumes_old_state_and_splits_the_groups(market):
     assert "differs in prize.txt" in market.printed
     assert "train.resume" not in market.printed
     for refs in (["first", "run"], [first["run_id"], second["run_id"]]):
-        assert [row["group"][:5] for row in tidyrl.compare(refs).groups] == ["data="] * 2
+        assert ["env_data=" in row["task"] for row in tidyrl.compare(refs).groups] == [True] * 2
     assert "identical" in market.run("reproduce", "run")
 
 

@@ -14,7 +14,7 @@ from tidyrl.support.source import module_of
 
 UNUSED = (
     *("cli/", "api.py", "tracking/", "exporters/", "kaiwu/", "evaluation/report", "stages/train"),
-    *("evaluation/comparison", "envs/vacuum/", "envs/atari", "algorithms/search/search"),
+    *("studies/", "envs/vacuum/", "envs/atari", "algorithms/search/search"),
 )
 
 
@@ -54,7 +54,7 @@ def test_an_edit_or_an_upgrade_restamps_only_the_stages_that_it_reaches(project,
         return {stage for stage, stamp in stamps().items() if stamp != before[stage]}
 
     unused = ("cli/sweep.py", "algorithms/search/optimisers.py", "envs/vacuum/simulator.py")
-    assert restamped_by(*unused, "evaluation/comparison.py", upgraded=["dvc"]) == set()
+    assert restamped_by(*unused, "studies/study.py", upgraded=["dvc"]) == set()
     assert restamped_by("exporters/parity.py", upgraded=["onnx"]) == {"export"}
     assert restamped_by("algorithms/ppo/loss.py") == {"train"}
     assert "train" in restamped_by(upgraded=["gymnasium"])

@@ -74,8 +74,11 @@ def _evaluate(folder: Path) -> Iterator[str]:
 def _compare(folder: Path) -> Iterator[str]:
     if holds(folder / "report.html", "<title>Comparison by validation"):
         yield from ("report.html", "figure.pdf", "figure.svg")
-        tables = ("results.csv", "runs.csv", "curves.csv")
-        yield from (name for name in tables if holds(folder / name, "group,seed"))
+        tables = ("results.csv", "runs.csv", "curves.csv", "aggregate.csv")
+        headers = ("group,seed", "task,group", "group,problems")
+        yield from (name for name in tables if any(holds(folder / name, h) for h in headers))
+        if holds(folder / "table.tex", "% The mean over seeds"):
+            yield "table.tex"
 
 
 def _record(folder: Path) -> Iterator[str]:

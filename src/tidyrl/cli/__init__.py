@@ -102,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
     reproduce.add_argument(
         "--trust", action="store_true", help="run recorded source that differs from yours"
     )
-    compare = add("compare", "group runs by their settings, and rank the groups on validation")
+    compare = add("compare", "rank the runs' settings on each problem, and across problems")
     compare.add_argument("ids", nargs="+", metavar="REF", help="or a sweep's id or folder")
     compare.add_argument(
         "--by",
@@ -113,6 +113,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     compare.add_argument(
         "--metric", metavar="NAME", help="as in return; --metric=-length ranks lowest first"
+    )
+    compare.add_argument(
+        "--same",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="this key leaves the problem as it is; repeatable",
+    )
+    compare.add_argument(
+        "--reference", type=_path, metavar="FILE", help="YAML lines such as cartpole: [22, 500]"
     )
     compare.add_argument("--out", type=_path, metavar="DIR")
     pick = add("pick", "keep the seed that validated best, and report the spread of all")
@@ -205,7 +215,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         case "compare":
             from tidyrl.stages.compare import compare
 
-            compare(args.ids, args.by, args.metric, args.out)
+            compare(args.ids, args.by, args.metric, args.same, args.reference, args.out)
         case "pick":
             from tidyrl.stages.pick import pick
 

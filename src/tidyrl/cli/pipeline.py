@@ -5,9 +5,11 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tidyrl.checkpoints.output import Output
+from tidyrl.checkpoints.run_folder import RunFolder, runs_in
+from tidyrl.checkpoints.sweep_folder import SweepFolder
 from tidyrl.config.compose import check_with, for_checkpoint, for_training, settings_to_play
 from tidyrl.config.limits import check_trainable
 from tidyrl.config.overrides import as_tree
@@ -22,6 +24,9 @@ from tidyrl.support.console import say, warn
 from tidyrl.support.nested import differences, merge
 from tidyrl.support.project import out_folder, project_root
 from tidyrl.tracking.refs import find_checkpoint, is_run_id
+
+if TYPE_CHECKING:
+    from tidyrl.stages.evaluate import Evaluation
 
 
 def build_env(arguments: Sequence[str]) -> None:
@@ -103,20 +108,37 @@ def checkpoint_config(stage: str, typed: dict[str, Any], resolved: Path | None) 
 
 def evaluate(arguments: Sequence[str], resolved: Path | None) -> None:
     typed = as_tree(arguments)
-    variants = [typed]
-    if is_run_id(ref := str(typed.get("checkpoint"))):
-        from tidyrl.tracking.sweeps import jobs_of
+    if (jobs := _jobs_of(str(typed.get("checkpoint")))) is None:
+        _evaluate(typed, resolved)
+        return
+    out = out_folder(typed.get("out"), "evaluate")
+    for run_id, run in jobs.items():
+        own = {"checkpoint": str(run.path) if run else run_id, "out": str(out / run_id)}
+        evaluation = _evaluate(typed | own, resolved)
+        if run and evaluation.is_test_score:
+            SweepFolder(run.path.parent).keep_test(run.path.name, run_id, evaluation.metrics)
 
-        if (jobs := jobs_of(ref)) == {}:
-            raise UserError(f"checkpoint: no job of the sweep {ref} has finished.")
-        if jobs:
-            out = out_folder(typed.get("out"), "evaluate")
-            variants = [typed | {"checkpoint": job, "out": str(out / job)} for job in jobs.values()]
-    for each in variants:
-        config = checkpoint_config("evaluate", each, resolved)
-        from tidyrl.stages.evaluate import evaluate
 
-        evaluate(config)
+def _evaluate(typed: dict[str, Any], resolved: Path | None) -> "Evaluation":
+    config = checkpoint_config("evaluate", typed, resolved)
+    from tidyrl.stages.evaluate import evaluate
+
+    return evaluate(config)
+
+
+def _jobs_of(ref: str) -> dict[str, RunFolder | None] | None:
+    """If `ref` is a sweep's id or folder: its finished runs by id, each with any folder there."""
+    if not is_run_id(ref):
+        return {run.record().run_id: run for run in runs_in(Path(ref))} or None
+    from tidyrl.tracking.sweeps import jobs_of
+
+    if (sweep := jobs_of(ref)) is None:
+        return None
+    run_ids, folder = sweep
+    if not run_ids:
+        raise UserError(f"checkpoint: no job of the sweep {ref} has finished.")
+    there = {run.record().run_id: run for run in (runs_in(folder) if folder else ())}
+    return {run_id: there.get(run_id) for run_id in run_ids}
 
 
 def export(arguments: Sequence[str], resolved: Path | None) -> None:

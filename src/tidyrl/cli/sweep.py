@@ -4,12 +4,12 @@ import itertools
 import math
 import os
 import re
-import shutil
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from tidyrl.checkpoints.history import standing
+from tidyrl.checkpoints.run_folder import RunFolder
+from tidyrl.checkpoints.sweep_folder import JobReport, SweepFolder
 from tidyrl.config.compose import for_training
 from tidyrl.config.layers import primary_conf, search_path
 from tidyrl.config.limits import check_trainable
@@ -31,7 +32,8 @@ from tidyrl.stages.by_hand import train_by_hand
 from tidyrl.support.command import watch_own_code
 from tidyrl.support.console import readable, say
 from tidyrl.support.cores import cores_at_hand
-from tidyrl.support.files import digest, read_json, write_json
+from tidyrl.support.files import digest
+from tidyrl.support.nested import to_json
 from tidyrl.support.signals import StoppedError, stop_with_parent
 from tidyrl.support.startup import (
     collect_garbage_rarely,
@@ -53,7 +55,6 @@ class Sweep:
     run_id: str
     folder: Path
     fixed: tuple[str, ...]  # the keys whose value all jobs share
-    outcomes: Path
     pid: int  # of the process that launches the jobs
 
     def run_job(self, overrides: Sequence[str]) -> float | None:
@@ -71,17 +72,16 @@ class Sweep:
         )
         typed = as_tree(str(each.input_line) for each in own)
         slug = re.sub(r"[^\w.=-]+", "_", name)[:80] + "_" + digest(name)[:4]
-        outcome: dict[str, Any] = {"name": name}
+        job, folder = JobReport(name, slug, time.time()), SweepFolder(self.folder)
         import_from_working_folder()
         watch_own_code()
+        best: dict[str, Any] = {}
         try:
-            summary = train_by_hand(
-                for_training(typed | {"out": str(self.folder / slug)}),
-                name=name,
-                sweep=self.run_id,
-                progress_bar=False,
-            )
-            outcome |= {"best": summary["best"], "by": summary["best_by"]}
+            composed = for_training(typed | {"out": str(self.folder / slug)})
+            job.settings = to_json(composed.config.recorded())
+            folder.write_job(job)
+            best = train_by_hand(composed, name=name, sweep=self.run_id, progress_bar=False)["best"]
+            job.status = "finished"
         except StoppedError as error:
             print(error, file=sys.stderr)
             raise SystemExit(error.exit_code) from None
@@ -89,9 +89,8 @@ class Sweep:
             print(
                 error if isinstance(error, TidyError) else traceback.format_exc(), file=sys.stderr
             )
-            outcome["error"] = f"{type(error).__name__}: {error}".splitlines()[0]
-        write_json(self.outcomes / f"{slug}.{os.getpid()}.json", outcome)
-        best = outcome.get("best", {})
+            job.status, job.error = "failed", f"{type(error).__name__}: {error}".splitlines()[0]
+        folder.write_job(job)
         return None if "missing" in best else best.get("objective")
 
 
@@ -109,14 +108,13 @@ def sweep(arguments: Sequence[str]) -> None:
     from tidyrl.tracking.sweeps import sweep_run
 
     varied = [each.key_or_group for each in overrides if each.is_sweep_override()]
-    with sweep_run(key, f"sweep over {', '.join(varied) or SPACE}", arguments) as parent:
+    with sweep_run(key, f"sweep over {', '.join(varied) or SPACE}", arguments, folder) as parent:
         fixed = [each.key_or_group for each in for_jobs if each.key_or_group not in varied]
-        plan = Sweep(parent, folder, tuple(fixed), folder / ".hydra" / "outcomes", os.getpid())
-        shutil.rmtree(plan.outcomes, ignore_errors=True)
-        plan.outcomes.mkdir(parents=True)
+        plan = Sweep(parent, folder, tuple(fixed), os.getpid())
+        earlier = SweepFolder(folder).jobs()
         say(f"Sweep {parent}, in {folder}")
         _launch(plan, [*for_hydra, *_hydra_defaults(for_hydra, config), *map(_forced, for_jobs)])
-        _report(plan)
+        _report(plan, [job for job in SweepFolder(folder).jobs() if job not in earlier])
 
 
 def _is_for_job(override: Override) -> bool:
@@ -180,11 +178,11 @@ def _launch(plan: Sweep, overrides: Sequence[str]) -> None:
         # Hydra's own result lacks params.yaml and a parent run, so each job composes anew.
         score = plan.run_job(settings.overrides.task)
         # An exception or a NaN would end an Optuna sweep, so a failure scores worst of all.
-        minimising = "minimize" in str(settings.sweeper.get("direction"))
-        return (math.inf if minimising else -math.inf) if score is None else score
+        merit = -math.inf if score is None else score
+        return -merit if "minimize" in str(settings.sweeper.get("direction")) else merit
 
     quiet = ["hydra/job_logging=none", "hydra.output_subdir=null", search_path()]
-    logs = parse(f"out={plan.outcomes.parent}").get_value_element_as_str()
+    logs = parse(f"out={plan.folder / '.hydra'}").get_value_element_as_str()
     with _as_command_line(["-m", *quiet, f"hydra.sweep.dir={logs}", *overrides]):
         try:
             tidyrl()
@@ -205,18 +203,29 @@ def _as_command_line(arguments: Sequence[str]) -> Iterator[None]:
         sys.argv = argv
 
 
-def _report(plan: Sweep) -> None:
-    paths = sorted(plan.outcomes.glob("*.json"), key=lambda path: path.stat().st_mtime)
-    outcomes = {each["name"]: each for each in map(read_json, paths)}.values()
-    finished = [each for each in outcomes if "error" not in each]
-    say(f"{len(finished)} of {len(outcomes)} jobs finished.")
-    if best := max(finished, key=lambda each: standing(each["best"]), default=None):
-        by, entry = best["by"], best["best"]
-        score = f"{by} {readable(math.nan if entry['objective'] is None else entry['objective'])}"
-        lacking = f", missing in {entry['missing']:.0%} of episodes" if "missing" in entry else ""
-        say(f"Best on validation: {best['name']} ({score}{lacking})")
+def _report(plan: Sweep, jobs: Sequence[JobReport]) -> None:
+    from tidyrl.studies.study import problems_of
+    from tidyrl.tracking.results import result_in
+    from tidyrl.tracking.sweeps import log_failed_jobs
+
+    log_failed_jobs(plan.run_id, failed := [job for job in jobs if job.status == "failed"])
+    finished = [
+        replace(result_in(RunFolder(plan.folder / job.slug)), name=job.name)
+        for job in jobs
+        if job.status == "finished"
+    ]
+    say(f"{len(finished)} of {len(jobs)} jobs finished.")
+    if finished:
+        for problem in (problems := problems_of(finished)):
+            best, metric = min(problem.runs, key=problem.standing), problem.metric
+            score = f"{metric} {readable(best.validation.get(metric, math.nan))}"
+            if share := best.missing_rate(metric):
+                score += f", missing in {share:.0%} of episodes"
+            where = f" of {problem.name}" if len(problems) > 1 else ""
+            say(f"Best on validation{where}: {best.name} ({score})")
         say(f"To compare them: tidyrl compare {plan.run_id}")
-    if failed := [f"  {each['name']}: {each['error']}" for each in outcomes if "error" in each]:
+    if failed:
+        lines = [f"  {job.name}: {job.error}" for job in failed]
         raise TidyError(
-            "\n".join(["These jobs failed. The same command retries them alone:", *failed])
+            "\n".join(["These jobs failed. The same command retries them alone:", *lines])
         )

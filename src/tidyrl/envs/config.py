@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tidyrl.core.spec import EnvSpec
 from tidyrl.support.plugins import Named
@@ -30,6 +30,8 @@ class EnvConfig:
     # The keys that train.phases may not change, and those that train.resume may.
     fixed_in_phases: ClassVar[tuple[str, ...]] = ("kind", "num_envs", "filters", "data")
     free_on_resume: ClassVar[tuple[str, ...]] = ()
+    # The keys that belong to the method or to training, and leave the problem as it is.
+    method_keys: ClassVar[tuple[str, ...]] = ("num_envs", "filters", "data")
     # What a key must be, where its type does not say that well.
     hints: ClassVar[Mapping[str, str]] = {}
     # Lower bounds, for refusing sizes that cannot fit in memory.
@@ -46,6 +48,11 @@ class EnvConfig:
     def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
         """Those of its keys that have no effect, each with the reason."""
         return {}
+
+    @classmethod
+    def problem_settings(cls, settings: Mapping[str, Any], score: str) -> dict[str, Any]:
+        """Of a run's env settings, by dotted key: those that bear on this score in its tests."""
+        return {k: v for k, v in settings.items() if k.partition(".")[0] not in cls.method_keys}
 
     def possible_paths(self) -> list[str]:
         """Each of these texts counts as data, if it names a file or a folder."""

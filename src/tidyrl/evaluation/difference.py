@@ -13,7 +13,7 @@ class Difference(NamedTuple):
     """Ours less theirs, episode by episode, so that the luck of an episode cancels."""
 
     mean: float
-    # Of the 95% interval. One episode has none.
+    # Of the 95% interval. A few episodes have none.
     low: float
     high: float
     wins: int
@@ -28,8 +28,7 @@ class Difference(NamedTuple):
         we_have, they_have = ~np.isnan(ours), ~np.isnan(theirs)
         with np.errstate(invalid="ignore"):
             gains = (ours - theirs)[we_have & they_have]
-        bounds = interval(gains) if np.isfinite(gains).all() else None
-        low, high = bounds or (-np.inf, np.inf)
+        low, high = interval(gains) or (-np.inf, np.inf)
         lacking = (int((they_have & ~we_have).sum()), int((we_have & ~they_have).sum()))
         return cls(mean_reported(gains), low, high, int((gains > 0).sum()), len(gains), *lacking)
 
@@ -56,7 +55,7 @@ class Difference(NamedTuple):
 
     def _lead_in_words(self, ours: str, theirs: str, score: str) -> str:
         if not np.isfinite(self.low):
-            return f"These episodes cannot tell whether {ours} beats {theirs}."
+            return f"These episodes cannot tell whether {ours} beats {theirs}. Play more."
         if self.low == self.high == 0:
             return f"{ours.capitalize()} and {theirs} did equally well in every episode."
         size = self._size(score, -1 if self.high < 0 else 1)

@@ -1,54 +1,98 @@
-"""compare: group runs by their settings, and say which group is best."""
+"""compare: group runs by their problem and their settings, and say which group is best."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from tidyrl.checkpoints.output import Output
-from tidyrl.evaluation.comparison import group_results, tabulate_groups, verdict
-from tidyrl.evaluation.comparison_report import HEADINGS, cells, write_comparison
+from tidyrl.config.yaml_files import read_yaml
+from tidyrl.core.errors import UserError
+from tidyrl.studies.report import Report, Section, in_words
+from tidyrl.studies.study import References, study_of
+from tidyrl.studies.tables import LEGEND
 from tidyrl.support.console import say
 from tidyrl.support.project import out_folder
 from tidyrl.tracking.results import read_results
+from tidyrl.tracking.sweeps import attach_report
 
-PRINTED_GROUPS = 30
+PRINTED_ROWS = 30
 
 
 @dataclass(frozen=True)
 class Comparison:
-    groups: list[dict[str, Any]]  # the rows of results.csv, best first
-    best_run: str  # the id of the best run in the best group
+    groups: list[dict[str, Any]]  # the rows of results.csv: by problem, and best first
+    aggregate: list[dict[str, Any]]  # the rows of aggregate.csv, best first
+    best_run: str | None  # the id of the best run in the best group, if there is one problem
     verdict: str
     out: Path
 
 
 def compare(
-    ids: Sequence[str], by: Sequence[str], metric: str | None, out: Path | None
+    refs: Sequence[str],
+    by: Sequence[str] = (),
+    metric: str | None = None,
+    same: Sequence[str] = (),
+    reference: Path | Mapping[str, Any] | None = None,
+    out: Path | None = None,
 ) -> Comparison:
-    results, metric = read_results(ids, metric)
-    sign, name = -1 if metric.startswith("-") else 1, metric.removeprefix("-")
-    groups = group_results(results, [key for each in by for key in each.split(",")], sign)
-    rows, conclusion = tabulate_groups(groups, sign), verdict(groups)
-    out = out_folder(out, "compare")
+    references = None if reference is None else _references(reference)
+    study = study_of(read_results(refs), _keys(by), metric, _keys(same), references)
+    report, out = Report(study), out_folder(out, "compare")
     with Output(out).claimed() as output:
-        write_comparison(output.staging("compare"), groups, rows, name, conclusion)
-        output.publish()
+        report.write(output.staging("compare"))
+        files = output.publish()
 
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in HEADINGS:
-        table.add_column(heading, overflow="fold")
-    for row in rows[:PRINTED_GROUPS]:
-        table.add_row(*cells(row))
-    say(f"Ranked by validation {name}, {'lowest' if sign < 0 else 'highest'} first:")
-    width = None if sys.stdout.isatty() else 200
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
-    if len(rows) > PRINTED_GROUPS:
-        say(f"The other {len(rows) - PRINTED_GROUPS} groups are in the report.")
-    say(f"{conclusion}\nReport: {out / 'report.html'}")
-    return Comparison(rows, groups[0].runs[0].run_id, conclusion, out)
+    if len(study.rankings) > 1:
+        say(f"These runs are of {len(study.rankings)} problems, whose scores are not comparable.\n")
+    for section in report.sections:
+        _print(section)
+    if study.absences:
+        say("\n  ".join(["Not in these scores:", *study.absences[:PRINTED_ROWS]]))
+        _say_more(len(study.absences))
+    say(f"{LEGEND}\nReport: {out / 'report.html'}")
+    attach_report(refs, out, files)
+    first, *others = study.rankings
+    best_run = None if others else first.groups[0].runs[0].run_id
+    verdict = " ".join(in_words(study.verdicts))
+    return Comparison(report.results, report.aggregate, best_run, verdict, out)
+
+
+def _keys(options: Sequence[str]) -> list[str]:
+    return [key for option in options for key in option.split(",")]
+
+
+def _references(given: Path | Mapping[str, Any]) -> References:
+    scores = read_yaml(given) if isinstance(given, Path) else given
+    try:
+        return TypeAdapter(dict[str, tuple[FiniteFloat, FiniteFloat]]).validate_python(scores)
+    except ValidationError as error:
+        raise UserError(
+            f"--reference: {error.errors()[0]['loc'][0]} needs two scores, which count as 0 and "
+            "as 1, as in `cartpole: [22, 500]`."
+        ) from None
+
+
+def _print(section: Section) -> None:
+    say(f"{section.title}:")
+    if section.table.rows:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        for heading in section.table.headings:
+            table.add_column(heading, overflow="fold")
+        for row in section.table.rows[:PRINTED_ROWS]:
+            table.add_row(*row)
+        width = None if sys.stdout.isatty() else 200
+        Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+        _say_more(len(section.table.rows))
+    say("\n".join([*section.verdicts, ""]))
+
+
+def _say_more(rows: int) -> None:
+    if rows > PRINTED_ROWS:
+        say(f"The other {rows - PRINTED_ROWS} are in the report.")

@@ -35,6 +35,8 @@ class Evaluation:
     metrics: dict[str, Any]  # as in metrics.json
     episodes: Mapping[str, Array]  # each result, by episode
     out: Path
+    # Whether it is the checkpoint's greedy play on the unchanged test split.
+    is_test_score: bool
 
 
 def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evaluation:
@@ -76,7 +78,9 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
         params = config.plain("task", "env", "eval", "policy")
         plain = as_recorded and settings.greedy and not (settings.maps or is_own_match)
         log_evaluation(checkpoint, params, report.metrics, output.path, files, plain)
-    return Evaluation(report.metrics, report.tables["policy"], output.path)
+    return Evaluation(
+        report.metrics, report.tables["policy"], output.path, plain and not config.policy
+    )
 
 
 def _opponent(config: Config, factory: Callable[..., Any] | None) -> Any:

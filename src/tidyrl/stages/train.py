@@ -123,7 +123,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
         note_trained_here(record)
         signals = group.pooled(stack.enter_context(deferred_signals()))
         name = job.name or name_of(record.settings, job.typed)
-        tags = {**_tags(record, job), **job.tags}
+        tags = {**_tags(run, record, job), **job.tags}
         tracker = MlflowTracker(run, record, name, tags)
         with _reporting_failure(tracker, run):
             tracker.open()
@@ -275,13 +275,13 @@ def _log_model(config: Config, out: Path, job: Job) -> None:
         warn(f"The run has no ONNX model: {error}")
 
 
-def _tags(record: Provenance, job: Job) -> dict[str, str]:
+def _tags(run: RunFolder, record: Provenance, job: Job) -> dict[str, str]:
     tags = {
         "mlflow.parentRunId": job.sweep,
         "overrides": brief(job.overrides)[:5000],
         "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
     }
-    return record_tags(record) | {key: value for key, value in tags.items() if value}
+    return record_tags(run, record) | {key: value for key, value in tags.items() if value}
 
 
 @contextmanager

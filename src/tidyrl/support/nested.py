@@ -46,17 +46,17 @@ def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_typed(settings: Mapping[str, Any]) -> str:
     """Dotted keys and their values, much as a command line would give them."""
+    return " ".join(f"{key}={typed_value(value)}" for key, value in settings.items())
 
-    def text(value: Any) -> str:
-        if isinstance(value, Mapping):
-            return "{" + ",".join(f"{key}:{text(each)}" for key, each in value.items()) + "}"
-        if isinstance(value, list | tuple):
-            return f"[{','.join(map(text, value))}]"
-        if isinstance(value, bool | None):
-            return json.dumps(value)
-        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
-    return " ".join(f"{key}={text(value)}" for key, value in settings.items())
+def typed_value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{typed_value(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(typed_value, value))}]"
+    if isinstance(value, bool | None):
+        return json.dumps(value)
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def texts_in(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:

@@ -34,7 +34,7 @@ def home_of(store: Store, checkpoint: Checkpoint) -> str:
 def _rebuild(store: Store, home: str, run: RunFolder) -> None:
     """Safe to repeat, if it was cut short."""
     record, history = run.record(), run.checkpoint("final").history()
-    store.describe(home, {}, record_tags(record) | {"tidyrl.kind": "train"})
+    store.describe(home, {}, record_tags(run, record) | {"tidyrl.kind": "train"})
     log_datasets(store, home, record)
     began = store.client.get_run(home).info.start_time or int(time.time() * 1000)
     points = [

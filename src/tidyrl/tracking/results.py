@@ -1,167 +1,191 @@
-"""Reading finished runs back from MLflow or from their folders, to compare them."""
+"""Reading runs back from MLflow or from their folders, to compare them."""
 
+import ast
 import json
 import os
-from collections.abc import Callable, Sequence
-from functools import cache
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from mlflow.entities import Run
 
-from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, runs_in
-from tidyrl.core.errors import UserError, suggest
+from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, run_around, runs_in
+from tidyrl.checkpoints.sweep_folder import JobReport, SweepFolder
+from tidyrl.core.errors import UserError
 from tidyrl.core.results import MISSING_RATE
-from tidyrl.evaluation.comparison import HASHED, Curve, Result
 from tidyrl.provenance.identity import free_keys, identity_of
+from tidyrl.provenance.problem import problem_hashes
+from tidyrl.studies.results import PROBLEM_HASHES, TRAINING_HASHES, Curve, Result
 from tidyrl.support.files import digest, read_json
+from tidyrl.support.nested import from_json
 from tidyrl.tracking.attachments import fullness
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.refs import find_run, is_registered
 from tidyrl.tracking.registry import find_version
 from tidyrl.tracking.store import Store, as_params, legal_characters, safe_name, store_exists
-from tidyrl.tracking.sweeps import finished_children, is_trained
+from tidyrl.tracking.sweeps import children_of, failed_jobs, is_trained
 
 
-class _Finished(NamedTuple):
-    """A finished run, in the store or in a folder."""
-
-    run_id: str
-    name: str
-    began: float
-    settings: dict[str, str]
-    best: dict[str, Any]
-    best_by: str
-    source: Run | RunFolder
-
-
-def read_results(refs: Sequence[str], metric: str | None) -> tuple[list[Result], str]:
-    """The runs' results, oldest first, and the metric: by default what picked their checkpoints."""
-    open_store = cache(Store)
+def read_results(refs: Sequence[str]) -> list[Result]:
+    """Every run that these name, whether it finished or not."""
+    reader = _Reader()
     with tracking_errors():
-        runs = {run.run_id: run for ref in refs for run in _runs_of(open_store, ref)}
-        if not runs:
-            raise UserError("None of these runs has finished, so there is nothing to compare.")
-        metric = _choose_metric(list(runs.values()), metric)
-        name = metric.removeprefix("-")
-        stored = [run.source for run in runs.values() if isinstance(run.source, Run)]
-        tests = _test_scores(open_store(), stored, name) if stored else {}
-        # A repeat of a run has the same weights in the same env, and so the same test score.
-        shared = {
-            _key(runs[run_id], weights): v
-            for (run_id, weights), v in tests.items()
-            if run_id in runs
-        }
-        results = [
-            Result(
-                run_id=run.run_id,
-                name=run.name,
-                settings=run.settings,
-                validation=run.best["validation"].get(name),
-                test=shared.get(_key(run, run.best["weights_sha256"])),
-                curve=_curve(open_store, run.source, f"validation/{name}"),
-                missing=run.best["validation"].get(name + MISSING_RATE, 0.0),
+        found = [run for ref in refs for run in reader.runs_of(ref)]
+    results = list({run.run_id or digest([run.name, run.began]): run for run in found}.values())
+    # A repeat of a run has the same weights in the same env, and so the same test score.
+    by_size = sorted(results, key=lambda run: run.test_episodes)
+    tests = {_outcome(run): run.test for run in by_size}
+    return [replace(run, test=tests[_outcome(run)]) for run in results]
+
+
+def _outcome(run: Result) -> str:
+    return digest([run.settings, run.hashes, run.weights])
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.store: Callable[[], Store] = cache(Store)
+        self.tests: Callable[[str], dict[tuple[str, str], Run]] = cache(self._fullest_tests)
+
+    def runs_of(self, ref: str) -> list[Result]:
+        if is_registered(ref):
+            return self.runs_of(str(find_version(self.store(), ref, "compare").run_id))
+        if os.path.exists(path := Path(ref).expanduser()) or not ref.isalnum():
+            jobs = [] if run_around(path) else SweepFolder(path).jobs()
+            folders = runs_in(path) or ([] if jobs else [find_run(ref, "compare")])
+            there = {folder.path.name for folder in folders}
+            lost = [job for job in jobs if job.status != "finished" or job.slug not in there]
+            return [*map(self._of_folder, folders), *map(_of_job, lost)]
+        if (run := self.store().find(ref)) is None:
+            raise UserError(f"MLflow has no run or sweep {ref}. Check it and MLFLOW_TRACKING_URI.")
+        kind = run.data.tags.get("tidyrl.kind")
+        if kind in ("sweep", None):  # A user's own run may have children.
+            children = map(self._of_run, children_of(self.store(), run))
+            return [*children, *map(_of_job, failed_jobs(self.store(), run))]
+        if kind != "train":
+            raise UserError(f"{ref} is no training run. Leave it out.")
+        return [self._of_run(run)]
+
+    def _of_run(self, run: Run) -> Result:
+        tags, info = run.data.tags, run.info
+        names = (*TRAINING_HASHES, *PROBLEM_HASHES)
+        hashes = {name: tags[f"tidyrl.{name}"] for name in names if f"tidyrl.{name}" in tags}
+        if "data" in hashes:  # Earlier releases tagged less.
+            hashes.setdefault("env_data", hashes["data"])
+        settings = _settings(run.data.params, tags.get("tidyrl.portable") == "true")
+        result = Result(info.run_id, info.run_name, settings, hashes, info.start_time / 1000)
+        if not is_trained(run):
+            cause = tags.get("tidyrl.stopped_by", "").partition("\n")[0]
+            has_failed = info.status == "FAILED"
+            return replace(result, status="failed" if has_failed else "unfinished", cause=cause)
+        result = _finished(result, json.loads(tags["tidyrl.best"]), tags["tidyrl.best_by"])
+        if test := self.tests(info.experiment_id).get((info.run_id, result.weights)):
+            result = _tested(
+                result, lambda name: test.data.metrics.get(_stored(test, f"test/{name}"))
             )
-            for run in sorted(runs.values(), key=lambda run: run.began)
-        ]
-    return results, metric
+        return replace(result, curve=cache(partial(self._stored_curve, run)))
+
+    def _of_folder(self, folder: RunFolder) -> Result:
+        """The store may know more of it: its name, and its evaluations."""
+        result = result_in(folder)
+        run = self.store().find(result.run_id) if store_exists() else None
+        if run is None or not is_trained(run):
+            return result
+        stored = self._of_run(run)
+        fuller = max(stored, result, key=lambda each: each.test_episodes)
+        return replace(
+            result,
+            run_id=stored.run_id,
+            name=stored.name,
+            test=fuller.test,
+            test_episodes=fuller.test_episodes,
+        )
+
+    def _fullest_tests(self, experiment: str) -> dict[tuple[str, str], Run]:
+        """By run and hash of weights: the evaluation with the most episodes, or the latest."""
+        plain = self.store().tagged("tidyrl.test_split", "true", experiment)
+        return {
+            (run.data.tags["mlflow.parentRunId"], run.data.tags["tidyrl.evaluated_weights"]): run
+            for run in sorted(plain, key=fullness)
+        }
+
+    def _stored_curve(self, run: Run, name: str) -> Curve:
+        with tracking_errors():
+            metric = _stored(run, f"validation/{name}")
+            history = self.store().client.get_metric_history(run.info.run_id, metric)
+        return sorted((point.step, point.value) for point in history)
 
 
-def _key(run: _Finished, weights_sha256: str) -> str:
-    return digest([run.settings, weights_sha256])
-
-
-def _runs_of(open_store: Callable[[], Store], ref: str) -> list[_Finished]:
-    if is_registered(ref):
-        return _runs_of(open_store, str(find_version(open_store(), ref, "compare").run_id))
-    if os.path.exists(os.path.expanduser(ref)) or not ref.isalnum():
-        folders = runs_in(Path(ref)) or [find_run(ref, "compare")]
-        return [_of_folder(open_store() if store_exists() else None, each) for each in folders]
-    store = open_store()
-    if (run := store.find(ref)) is None:
-        raise UserError(f"MLflow has no run or sweep {ref}. Check the id and MLFLOW_TRACKING_URI.")
-    if run.data.tags.get("tidyrl.kind") in ("sweep", None):  # A user's own run may have children.
-        return list(map(_of_run, finished_children(store, run)))
-    if not is_trained(run):
-        raise UserError(f"{ref} is no finished training run. Finish it, or leave it out.")
-    return [_of_run(run)]
-
-
-def _of_run(run: Run) -> _Finished:
-    """Its settings are its identity without the machine. Earlier releases tagged less of that."""
-    tags, info = run.data.tags, run.info
-    hashes = {key: tags[f"tidyrl.{key}"] for key in HASHED if f"tidyrl.{key}" in tags}
-    best, best_by = json.loads(tags["tidyrl.best"]), tags["tidyrl.best_by"]
-    began, portable = info.start_time / 1000, tags.get("tidyrl.portable") == "true"
-    settings = _that_matter(run.data.params | hashes, portable)
-    return _Finished(info.run_id, info.run_name, began, settings, best, best_by, run)
-
-
-def _of_folder(store: Store | None, folder: RunFolder) -> _Finished:
-    """The store is preferred where it has the run, because it also knows its evaluations."""
+def result_in(folder: RunFolder) -> Result:
+    """What a run's folder says of it, with any test that its sweep's folder keeps."""
+    record = folder.record()
+    settings = _settings(as_params(record.settings), record.portable)
+    hashes = identity_of(record).hashes() | problem_hashes(folder, record)
+    result = Result(record.run_id, os.path.relpath(folder.path), settings, hashes)
     if not folder.is_finished:
-        raise UserError(f"{folder.path} is no finished training run. Finish it, or leave it out.")
-    record, summary = folder.record(), folder.path / SUMMARY
-    if store and (run := store.find(record.run_id)) and is_trained(run):
-        return _of_run(run)
-    settings = _that_matter(
-        as_params(record.settings) | identity_of(record).hashes(), record.portable
+        return replace(result, status="unfinished", began=folder.path.stat().st_mtime)
+    history, summary = folder.checkpoint("final").history(), folder.path / SUMMARY
+
+    def curve(name: str) -> Curve:
+        key = f"validation/{name}"
+        return [(int(row["step"]), row[key]) for row in history.curves if key in row]
+
+    result = _finished(result, history.best, read_json(summary)["best_by"])
+    test = SweepFolder(folder.path.parent).test_of(folder.path.name, record.run_id)
+    return replace(_tested(result, test.get), began=summary.stat().st_mtime, curve=curve)
+
+
+def _of_job(job: JobReport) -> Result:
+    settings = _settings(as_params(from_json(job.settings)), portable=True)
+    is_gone = job.status == "finished"
+    return Result(
+        "",
+        job.name,
+        settings,
+        began=job.began,
+        status="missing" if is_gone else job.status,
+        cause="its folder is gone" if is_gone else job.error,
     )
-    best, best_by = folder.checkpoint("final").history().best, read_json(summary)["best_by"]
-    name, began = os.path.relpath(folder.path), summary.stat().st_mtime
-    return _Finished(record.run_id, name, began, settings, dict(best), best_by, folder)
 
 
-def _that_matter(settings: dict[str, str], portable: bool) -> dict[str, str]:
-    return {key: value for key, value in settings.items() if key not in free_keys(portable)}
+def _finished(result: Result, best: Mapping[str, Any], best_by: str) -> Result:
+    return replace(
+        result,
+        score=best_by,
+        scored_by_wrappers="own_return" in best,
+        validation=best["validation"],
+        weights=best["weights_sha256"],
+    )
 
 
-def _choose_metric(runs: Sequence[_Finished], given: str | None) -> str:
-    ranked_by = {run.best_by for run in runs}
-    own = [run.best["validation"].get("return") for run in runs]
-    by_default = all("own_return" in run.best or run.best_by == "return" for run in runs)
-    if by_default and len(set(own)) > 1:  # The env's own return varies after all.
-        ranked_by = {"return"}
-    if given is None and len(ranked_by) > 1:
-        raise UserError(f"The runs were ranked by {sorted(ranked_by)}. Choose one with --metric.")
-    metric = (given or ranked_by.pop()).replace("validation/", "")
-    shared = set.intersection(*(_validated(run) for run in runs))
-    if metric.removeprefix("-") not in shared:
-        metric = metric.removesuffix("_mean").removesuffix("_rate")
-    if (name := metric.removeprefix("-")) not in shared:
-        raise UserError(f"--metric: not every run validated {name!r}. {suggest(name, shared)}")
-    return metric
+def _tested(result: Result, figure: Callable[[str], float | None]) -> Result:
+    """`figure` looks one up by its name in metrics.json. Results with gaps are left out."""
+    test = {}
+    for name in {name.removesuffix(MISSING_RATE) for name in result.validation}:
+        for mean in (figure(f"{name}_rate"), figure(f"{name}_mean")):
+            if mean is not None and not figure(f"{name}_missing"):
+                test[name] = mean
+    return replace(result, test=test, test_episodes=int(figure("episodes") or 0))
 
 
-def _validated(run: _Finished) -> set[str]:
-    """The names of its results, also those for which no episode gave a number."""
-    return {name.removesuffix(MISSING_RATE) for name in run.best["validation"]}
+def _settings(params: Mapping[str, str], portable: bool) -> dict[str, Any]:
+    """Those that can change a result, as the values that MLflow has turned into text."""
+    return {key: _value(text) for key, text in params.items() if key not in free_keys(portable)}
 
 
-def _test_scores(store: Store, runs: Sequence[Run], name: str) -> dict[tuple[str, str], float]:
-    """By run and hash of weights: the fullest whole result on the unchanged test split."""
-    scores = {}
-    for experiment in {run.info.experiment_id for run in runs}:
-        for run in sorted(store.tagged("tidyrl.test_split", "true", experiment), key=fullness):
-            if _stored_name(run, f"test/{name}_missing") in run.data.metrics:
-                continue
-            for key in (_stored_name(run, f"test/{name}_{end}") for end in ("mean", "rate")):
-                if key in run.data.metrics:
-                    tags = run.data.tags
-                    scores[tags["mlflow.parentRunId"], tags["tidyrl.evaluated_weights"]] = (
-                        run.data.metrics[key]
-                    )
-    return scores
+@cache
+def _value(text: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+        return value if str(value) == text else text
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return text
 
 
-def _stored_name(run: Run, metric: str) -> str:
+def _stored(run: Run, metric: str) -> str:
     earlier = legal_characters(metric)
     return safe_name(metric) if safe_name(metric) in run.data.metrics else earlier
-
-
-def _curve(open_store: Callable[[], Store], run: Run | RunFolder, metric: str) -> Curve:
-    if isinstance(run, RunFolder):
-        rows = run.checkpoint("final").history().curves
-        return [(int(row["step"]), row[metric]) for row in rows if metric in row]
-    history = open_store().client.get_metric_history(run.info.run_id, _stored_name(run, metric))
-    return sorted((each.step, each.value) for each in history)

@@ -11,8 +11,9 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
 from tidyrl.checkpoints.checkpoint import PIECES
-from tidyrl.checkpoints.run_folder import Provenance
+from tidyrl.checkpoints.run_folder import Provenance, RunFolder
 from tidyrl.provenance.identity import identity_of
+from tidyrl.provenance.problem import problem_hashes
 from tidyrl.support.nested import as_typed
 from tidyrl.tracking.store import Store, safe_name
 
@@ -33,10 +34,11 @@ def brief(overrides: Mapping[str, Any]) -> str:
     return as_typed({k: v for k, v in overrides.items() if not k.startswith(_NOT_SHOWN)})
 
 
-def record_tags(record: Provenance) -> dict[str, str]:
+def record_tags(run: RunFolder, record: Provenance) -> dict[str, str]:
     identity = identity_of(record)
+    hashes = identity.hashes() | problem_hashes(run, record)
     tags = {
-        **{f"tidyrl.{name}": hash_ for name, hash_ in identity.hashes().items()},
+        **{f"tidyrl.{name}": hash_ for name, hash_ in hashes.items()},
         "tidyrl.identity": identity.key,
         "tidyrl.arithmetic": record.fingerprint.get("arithmetic"),
         "tidyrl.portable": str(record.portable).lower(),

@@ -1,17 +1,24 @@
 """A sweep in MLflow: one parent run, with a child for each job."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
 
 from mlflow.entities import Run
 
+from tidyrl.checkpoints.sweep_folder import JobReport, job_report
+from tidyrl.support.files import read_json
 from tidyrl.support.signals import before_termination
 from tidyrl.tracking.errors import TrackingError, UnansweredError, tracking_errors
-from tidyrl.tracking.store import Store
+from tidyrl.tracking.store import Store, store_exists
+
+_FOLDER, _FAILED = "tidyrl.folder", "failed_jobs.json"
 
 
 @contextmanager
-def sweep_run(key: str, name: str, arguments: Sequence[str]) -> Iterator[str]:
+def sweep_run(key: str, name: str, arguments: Sequence[str], folder: Path) -> Iterator[str]:
     """Yields the parent's id. The same sweep, run again, keeps its parent."""
     store = Store()
     with tracking_errors():
@@ -22,7 +29,7 @@ def sweep_run(key: str, name: str, arguments: Sequence[str]) -> Iterator[str]:
             "mlflow.source.name": "tidyrl train -m",
         }
         run_id: str = earlier[0].info.run_id if earlier else store.create(name, tags)
-        store.describe(run_id, {"arguments": " ".join(arguments)}, {})
+        store.describe(run_id, {"arguments": " ".join(arguments)}, {_FOLDER: str(folder)})
         store.client.update_run(run_id, status="RUNNING")
 
     def end(status: str) -> None:
@@ -41,10 +48,38 @@ def sweep_run(key: str, name: str, arguments: Sequence[str]) -> Iterator[str]:
         end(status)
 
 
-def finished_children(store: Store, sweep: Run) -> list[Run]:
-    """Newest first."""
+def children_of(store: Store, sweep: Run) -> list[Run]:
+    """Its training runs, newest first."""
     children = store.tagged("mlflow.parentRunId", sweep.info.run_id, sweep.info.experiment_id)
-    return [run for run in children if is_trained(run)]
+    return [run for run in children if run.data.tags.get("tidyrl.kind") == "train"]
+
+
+def log_failed_jobs(sweep_id: str, failed: Sequence[JobReport]) -> None:
+    """A job may fail before it has a run of its own."""
+    with suppress(TrackingError), tracking_errors():
+        Store().client.log_dict(sweep_id, {"jobs": list(map(asdict, failed))}, _FAILED)
+
+
+def failed_jobs(store: Store, sweep: Run) -> list[JobReport]:
+    run_id = sweep.info.run_id
+    if _FAILED not in (each.path for each in store.client.list_artifacts(run_id)):
+        return []
+    with tempfile.TemporaryDirectory(prefix="tidyrl-jobs-") as folder:
+        jobs = read_json(Path(store.client.download_artifacts(run_id, _FAILED, folder)))["jobs"]
+    return [job_report(job, f"{_FAILED} of the sweep {run_id}") for job in jobs]
+
+
+def attach_report(refs: Sequence[str], out: Path, files: Sequence[str]) -> None:
+    """To each sweep that these name, by its id or by its folder."""
+    if not store_exists():
+        return
+    store, folders = Store(), {Path(ref).expanduser().resolve() for ref in refs}
+    with tracking_errors():
+        for sweep in store.tagged("tidyrl.kind", "sweep"):
+            folder = sweep.data.tags.get(_FOLDER)
+            if sweep.info.run_id in refs or (folder and Path(folder).resolve() in folders):
+                for name in files:
+                    store.client.log_artifact(sweep.info.run_id, str(out / name), "compare")
 
 
 def is_trained(run: Run) -> bool:
@@ -60,12 +95,14 @@ def finished_job(sweep_id: str, identity: str) -> str | None:
     return None
 
 
-def jobs_of(ref: str) -> dict[str, str] | None:
-    """If `ref` is a sweep: the run id of each finished job, by name."""
+def jobs_of(ref: str) -> tuple[list[str], Path | None] | None:
+    """If `ref` is a sweep: the run id of each finished job, and the folder that it was given."""
     store = Store()
     with tracking_errors():
         run = store.get(ref)
         if run is None or run.data.tags.get("tidyrl.kind") != "sweep":
             return None
-        children = finished_children(store, run)
-    return {child.info.run_name: child.info.run_id for child in reversed(children)}
+        children = filter(is_trained, reversed(children_of(store, run)))
+    latest = {child.info.run_name: child.info.run_id for child in children}
+    folder = run.data.tags.get(_FOLDER)
+    return list(latest.values()), Path(folder) if folder else None

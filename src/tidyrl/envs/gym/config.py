@@ -1,5 +1,6 @@
 """The settings of Gymnasium envs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,6 +13,14 @@ from tidyrl.envs.config import EnvConfig
 from tidyrl.support.nested import texts_in
 from tidyrl.support.plugins import Named, name_and_options
 from tidyrl.support.settings import bounded
+
+# Gymnasium's wrappers that change only how a policy reads the env, or what it learns from.
+_REWARD_WRAPPERS = ("ClipReward", "NormalizeReward", "TransformReward")
+_METHOD_WRAPPERS = (
+    *("DtypeObservation", "FlattenObservation", "FrameStackObservation", "GrayscaleObservation"),
+    *("NormalizeObservation", "RescaleObservation", "ReshapeObservation", "ResizeObservation"),
+    *("TimeAwareObservation", "ClipAction", "RescaleAction", "RecordEpisodeStatistics"),
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,7 @@ class GymConfig(EnvConfig):
         "trainer_share",
     )
     free_on_resume = ("workers", "trainer_share", "timeout", "only_one")
+    method_keys = (*EnvConfig.method_keys, *free_on_resume, "observe", "use_masks", "metrics")
     # Whether the env's `info` flags each lost life.
     flags_lost_lives: ClassVar[bool] = False
 
@@ -84,6 +94,20 @@ class GymConfig(EnvConfig):
     def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
         unused = {} if self.workers else {"trainer_share": "without env.workers"}
         return unused if spec.action.branches else unused | {"use_masks": "on continuous actions"}
+
+    @classmethod
+    def problem_settings(cls, settings: Mapping[str, Any], score: str) -> dict[str, Any]:
+        """A kwarg that both validation and test replace is for training alone."""
+
+        def kwargs_of(split: str) -> set[str]:
+            return {key.split(".")[2] for key in settings if key.startswith(f"{split}.kwargs.")}
+
+        replaced = tuple(f"kwargs.{name}." for name in kwargs_of("validation") & kwargs_of("test"))
+        deciding = super().problem_settings(settings, score)
+        harmless = _METHOD_WRAPPERS + (() if score == WRAPPED_RETURN else _REWARD_WRAPPERS)
+        if isinstance(wrappers := deciding.get("wrappers"), list):
+            deciding["wrappers"] = [w for w in wrappers if name_and_options(w)[0] not in harmless]
+        return {key: value for key, value in deciding.items() if not f"{key}.".startswith(replaced)}
 
     def own_kwargs(self, split: Split) -> dict[str, Any]:
         return {} if split == "train" else getattr(self, split).kwargs

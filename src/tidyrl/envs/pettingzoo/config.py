@@ -33,6 +33,8 @@ class PettingZooConfig(GymConfig):
         *("groups", "central_critic", "self_play", "first_side", "opponents"),
     )
 
+    method_keys = (*GymConfig.method_keys, "groups", "central_critic")
+
     def __post_init__(self) -> None:
         for name in self.groups:
             if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):

@@ -1,5 +1,6 @@
 """The vacuum game's settings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -57,6 +58,10 @@ class VacuumConfig(EnvConfig):
 
     module_keys, fixed_with_weights = ("features", "reward"), ("features",)
     split_keys, free_on_resume = ("held_out_map_count", "map_variety"), ("compile",)
+    method_keys = (
+        *EnvConfig.method_keys,
+        *("stagger", "hardship", "train_maps", "train_map_count", "features", "compile"),
+    )
     hints = dict.fromkeys(LIMITS, "a whole number, or a range of two as in [2,4]")
     bytes_per_env, bytes_per_observation = 280_000, 460
 
@@ -71,6 +76,12 @@ class VacuumConfig(EnvConfig):
 
     def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
         return {"train_map_count": "beside env.train_maps"} if self.train_maps else {}
+
+    @classmethod
+    def problem_settings(cls, settings: Mapping[str, Any], score: str) -> dict[str, Any]:
+        """The reward bears on the return alone, and not on the game's own figures."""
+        deciding = super().problem_settings(settings, score).items()
+        return {k: v for k, v in deciding if score == "return" or not k.startswith("reward")}
 
     def phase_keys(self) -> list[str]:
         return [*LIMITS, "reward_weights"]

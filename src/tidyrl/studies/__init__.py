@@ -1,0 +1,1 @@
+"""Which method is better, on which problem, and how sure that is."""

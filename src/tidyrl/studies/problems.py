@@ -1,0 +1,127 @@
+"""Sorting runs into problems. Scores can be compared within a problem, and never across.
+
+A problem is the env, the data and the score of validation and test.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import Any
+
+from tidyrl import builtin
+from tidyrl.core.errors import UserError, suggest
+from tidyrl.envs.config import EnvConfig
+from tidyrl.studies.results import PROBLEM_HASHES, Result
+from tidyrl.support.nested import as_typed, flatten, to_json
+from tidyrl.support.plugins import load_named
+
+
+@dataclass(eq=False)
+class Problem:
+    # With a leading minus where lower is better.
+    score: str
+    # By dotted key: its env settings, where they are not the default.
+    settings: dict[str, Any]
+    hashes: dict[str, str]
+    runs: list[Result] = field(default_factory=list)
+    name: str = ""
+    # What sets it apart from the other problems of its task.
+    varied: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def metric(self) -> str:
+        return self.score.removeprefix("-")
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.score.startswith("-") else 1
+
+    @property
+    def has_scores(self) -> bool:
+        return any(self.metric in run.validation for run in self.runs)
+
+    def standing(self, run: Result) -> tuple[bool, float, float]:
+        """Lower is better. To lack a number is worse than any number."""
+        score = self.sign * run.validation.get(self.metric, 0)
+        return run.status != "finished", run.missing_rate(self.metric), -score
+
+
+def problem_settings(settings: Mapping[str, Any], score: str) -> dict[str, Any]:
+    """Those of a run's settings that decide this score in validation and test.
+
+    Defaults are left out, so that a key which a later release adds makes no new problem.
+    """
+    env = {k.removeprefix("env."): v for k, v in settings.items() if k.startswith("env.")}
+    config, defaults = _config_of(str(env.get("kind")), "id" in env)
+    deciding = config.problem_settings(env, score.removeprefix("-"))
+    return {f"env.{k}": v for k, v in deciding.items() if k not in defaults or v != defaults[k]}
+
+
+@cache
+def _config_of(kind: str, has_id: bool) -> tuple[type[EnvConfig], dict[str, Any]]:
+    """A user's task is never imported, so it counts as the kind of ours that it looks like."""
+    ours = builtin.TASKS.get(kind) or (builtin.TASKS["gym"] if has_id else None)
+    config = load_named(ours.config, "env.kind") if ours else EnvConfig
+    defaults = flatten(to_json(asdict(config())))
+    return config, {key: value for key, value in defaults.items() if key != "kind"}
+
+
+def split_into_problems(results: Sequence[Result], same: Collection[str] = ()) -> list[Problem]:
+    """`same` has the keys that the user knows to leave the problem as it is."""
+    known = {key for run in results for key in run.settings} | set(PROBLEM_HASHES)
+    for key in same:
+        if key not in known:
+            raise UserError(f"--same: the runs have no param {key}. {suggest(key, known)}")
+
+    def posed_by(run: Result, score: str) -> Problem:
+        settings = problem_settings(run.settings, score)
+        return Problem(
+            score,
+            {key: value for key, value in settings.items() if key not in same},
+            {k: v for k, v in run.hashes.items() if k in PROBLEM_HASHES and k not in same},
+        )
+
+    def fits(run: Result, problem: Problem) -> bool:
+        own = posed_by(run, run.score or problem.score)
+        hashes_agree = own.hashes.items() <= problem.hashes.items()
+        return hashes_agree and (own.score, own.settings) == (problem.score, problem.settings)
+
+    problems: list[Problem] = []
+    # A run that does not know its score or a hash joins the latest problem that it may belong to.
+    for run in sorted(results, key=lambda run: (not run.score, -len(run.hashes), -run.began)):
+        if not (home := next((problem for problem in problems if fits(run, problem)), None)):
+            problems.append(home := posed_by(run, run.score or "return"))
+        home.runs.append(run)
+    _give_names(problems)
+    return sorted(problems, key=lambda problem: (not problem.has_scores, problem.name))
+
+
+def _give_names(problems: Sequence[Problem]) -> None:
+    """Each goes by its task, and by what sets it apart from the others of that task."""
+    tasks = [_task_of(problem.runs[0].settings) for problem in problems]
+    for problem, task in zip(problems, tasks, strict=True):
+        namesakes = [other for other, name in zip(problems, tasks, strict=True) if name == task]
+        keys = sorted({key for other in namesakes for key in other.settings})
+        traits = [
+            {key: other.runs[0].settings.get(key) for key in keys} | {"score": other.score}
+            for other in namesakes
+        ]
+        own = traits[namesakes.index(problem)]
+        apart = {k: v for k, v in own.items() if any(other[k] != v for other in traits)}
+        alike = [other for other, each in zip(namesakes, traits, strict=True) if each == own]
+        for key, hash_ in problem.hashes.items():
+            if any(other.hashes.get(key) != hash_ for other in alike):
+                apart[key] = hash_
+        problem.varied = {key: value for key, value in apart.items() if value is not None}
+        problem.name = f"{task} {as_typed(problem.varied)}".rstrip()
+    seen: Counter[str] = Counter()
+    for problem in problems:  # The text 1 and the number 1 read alike.
+        seen[problem.name] += 1
+        if seen[problem.name] > 1:
+            problem.name += f" ({seen[problem.name]})"
+
+
+def _task_of(settings: Mapping[str, Any]) -> str:
+    is_general = settings.get("task") == settings.get("env.kind")
+    return str((is_general and settings.get("env.id")) or settings.get("task"))
