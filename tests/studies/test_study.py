@@ -162,6 +162,11 @@ def test_labels_hold_only_what_the_user_varied():
     ]
 
 
+def test_two_presets_for_one_env_go_by_their_names_alone():
+    results = runs([1], "plain", env__id="A", lr=1) + runs([2], "tuned", env__id="A", lr=2)
+    assert [row["group"] for row in rows(results)] == ["task=tuned", "task=plain"]
+
+
 def two_methods():
     """lr=2 is better on two problems, and a little worse on one whose returns are huge."""
     steps = np.arange(5.0)

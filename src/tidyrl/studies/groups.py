@@ -16,8 +16,6 @@ from tidyrl.support.nested import as_typed
 
 Split: TypeAlias = Literal["validation", "test"]
 
-# Many other settings follow from these.
-PRESETS = ("experiment", "algo")
 # A label shows these only where nothing else tells two groups apart.
 _LAST_RESORT = ("task", "train.threads", *TRAINING_HASHES)
 
@@ -135,16 +133,16 @@ def _without_repeats(runs: Sequence[Result]) -> list[Result]:
 
 
 def _varied_by_user(problems: Sequence[Problem]) -> list[str]:
-    """The presets that vary, and the keys that vary within one problem under the same presets."""
+    """The algorithm if it varies, and the keys that vary on one problem under the same presets."""
     everything = [run for problem in problems for run in problem.runs]
     keys = set()
     for problem in problems:
         by_presets = defaultdict(list)
         for run in problem.runs:
-            by_presets[_spelt(_pick(run, PRESETS))].append(run)
+            by_presets[_spelt(_pick(run, ("task", "algo")))].append(run)
         keys |= {key for runs in by_presets.values() for key in _varying(runs)}
-    presets = [key for key in PRESETS if key in _varying(everything)]
-    return [*presets, *sorted(keys - {*_LAST_RESORT})]
+    algo = ["algo"] if "algo" in _varying(everything) else []
+    return [*algo, *sorted(keys - {*_LAST_RESORT})]
 
 
 def _telling_apart(runs: Sequence[Result]) -> list[str]:
