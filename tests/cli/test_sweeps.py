@@ -95,7 +95,9 @@ def test_a_sweeps_folder_has_its_failures_and_its_tests_and_no_ranking_across_pr
     command = ("train", "-m", *fixed, "env.id=mine:Guess,mine:Counter,mine:Stuck", "out=sweep")
     printed = project.run(*command, code=1)
     assert printed.count("Best on validation of mine:") == 2
-    project.run("evaluate", "checkpoint=sweep", "eval.episodes=4", "eval.replay=false")
+    project.run("evaluate", "checkpoint=sweep", "eval.episodes=4", "eval.replay=false", "out=e")
+    jobs = {path.parent.name for path in Path("sweep").glob("*/record.json")}
+    assert {path.parent.name for path in Path("e").glob("*/metrics.json")} == jobs
     project.run("evaluate", "checkpoint=sweep", "eval.episodes=1", "eval.replay=false")
     by_id = tidyrl.compare(project.runs("sweep")[0].info.run_id)
     Path("mlflow.db").unlink()

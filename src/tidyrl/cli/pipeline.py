@@ -108,12 +108,14 @@ def checkpoint_config(stage: str, typed: dict[str, Any], resolved: Path | None) 
 
 def evaluate(arguments: Sequence[str], resolved: Path | None) -> None:
     typed = as_tree(arguments)
-    if (jobs := _jobs_of(str(typed.get("checkpoint")))) is None:
+    if (jobs := _jobs_of(ref := str(typed.get("checkpoint")))) is None:
         _evaluate(typed, resolved)
         return
     out = out_folder(typed.get("out"), "evaluate")
     for run_id, run in jobs.items():
-        own = {"checkpoint": str(run.path) if run else run_id, "out": str(out / run_id)}
+        # The id in a folder's record may be anyone's text, so it never becomes a path.
+        name = run.path.name if run and not is_run_id(ref) else run_id
+        own = {"checkpoint": str(run.path) if run else run_id, "out": str(out / name)}
         evaluation = _evaluate(typed | own, resolved)
         if run and evaluation.is_test_score:
             SweepFolder(run.path.parent).keep_test(run.path.name, run_id, evaluation.metrics)
