@@ -39,7 +39,7 @@ class Group:
 
     @property
     def missing(self) -> int:
-        """How many of its runs are."""
+        """How many of its runs are missing: seeds that it lacks, and folders that are gone."""
         return len(self.missing_seeds) + len(self.that_are("missing"))
 
     @property
@@ -65,7 +65,7 @@ class Group:
 
     @property
     def is_tested(self) -> bool:
-        """A run that gave no number in validation is out of the running, and needs no test."""
+        """Whether every run that has a validation score also has a test score."""
         metric = self.problem.metric
         return all(metric in run.test for run in self.runs if metric in run.validation)
 
@@ -77,7 +77,7 @@ class Group:
 
 
 def without_superseded(results: Sequence[Result]) -> list[Result]:
-    """Less the runs that did not finish, where the same settings and seed were run again."""
+    """Drop each run that did not finish, if the same settings and seed were run again."""
 
     def job(run: Result) -> str:
         return _spelt({**run.settings, "train.threads": None}) or run.name
@@ -159,7 +159,7 @@ def _telling_apart(runs: Sequence[Result]) -> list[str]:
 
 
 def _varying(runs: Sequence[Result]) -> list[str]:
-    """A run has no say on a hash that it lacks."""
+    """The keys, other than the seed, in which these runs differ. An unknown hash is ignored."""
     tables = [_values(run) for run in runs]
     varying = []
     for key in sorted({key for table in tables for key in table} - {"seed"}):
@@ -174,7 +174,7 @@ def _values(run: Result) -> dict[str, Any]:
 
 
 def _pick(run: Result, keys: Sequence[str]) -> dict[str, Any]:
-    """A key that is null is as good as absent."""
+    """The run's values for these keys, without those that are null."""
     values = _values(run)
     return {key: values[key] for key in keys if values.get(key) is not None}
 

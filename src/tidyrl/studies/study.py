@@ -22,7 +22,7 @@ References = Mapping[str, tuple[float, float]]
 
 @dataclass
 class Ranking:
-    """Of one problem."""
+    """One problem's groups in order, and the verdicts on them."""
 
     problem: Problem
     groups: list[Group]  # best first
@@ -160,7 +160,7 @@ def _absences(ranking: Ranking, name_problem: bool) -> list[str]:
 
 
 def _set_references(rankings: Sequence[Ranking], given: References | None) -> str:
-    """Returns the normalisation in words."""
+    """Set the scores that count as 0 and 1 on each problem, and return that rule in words."""
     names = [ranking.problem.name for ranking in rankings]
     for ranking in rankings:
         problem = ranking.problem
