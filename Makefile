@@ -74,5 +74,5 @@ bench: .venv/has-bench
 	@touch $@ .venv/has-core
 
 .venv/has-bench: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) '.[atari,box2d,mujoco,pettingzoo]'
+	$(INSTALL) '.[atari,box2d,mujoco,optuna,pettingzoo]'
 	@touch $@ .venv/has-core

@@ -18,6 +18,7 @@ NAMES = (
     "search",
     "population",
     "sweeps",
+    "tuning",
     "packages",
     "pong",
 )

@@ -1,5 +1,5 @@
-# Later layers win: the defaults in the code, the task, the algorithm, this file, params.yaml,
-# and the command line.
+# Later layers win: the defaults in the code, the task, the algorithm, this file, an experiment,
+# params.yaml, and the command line.
 defaults:
   - defaults
   - task: vacuum

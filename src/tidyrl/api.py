@@ -132,11 +132,11 @@ def reproduce(
     jobs: int = 1,
     trust: bool = False,
 ) -> "Reproduction":
-    """Retrain a run as `tidyrl reproduce` does. The result is true if it was identical."""
-    from tidyrl.stages.reproduce import reproduce
+    """Retrain a run or a study as `tidyrl reproduce` does. The result is true if identical."""
+    from tidyrl.stages.reproduce_study import reproduce_any
 
     with _command():
-        return reproduce(_as_text(ref), step, trust, sample, jobs)
+        return reproduce_any(_as_text(ref), step, trust, sample, jobs)
 
 
 @library_settings()

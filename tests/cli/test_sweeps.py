@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import QUICK_EVAL, ROOT, contents, toy, wait_for
+from helpers import QUICK_EVAL, contents, toy, wait_for
 from playwright.sync_api import sync_playwright
 
 import tidyrl
@@ -161,17 +161,6 @@ def test_jobs_that_race_to_create_the_store_meet_in_one_experiment(project):
 
 
 @pytest.mark.slowest
-def test_optuna_searches_the_example_space(project):
-    fixed = [each for each in GUESS if "epochs" not in each]
-    Path("conf/space").mkdir(parents=True)
-    Path("conf/space/mine.yaml").write_bytes((ROOT / "conf/space/ppo.yaml").read_bytes())
-    assert "3 of 3 jobs finished" in project.run(
-        "train", "-m", "+space=mine", *fixed, "hydra.sweeper.n_trials=3"
-    )
-    assert len({run.data.params["ppo.lr"] for run in children(project)[1].values()}) == 3
-
-
-@pytest.mark.slowest
 def test_a_job_that_submitit_preempts_checkpoints_requeues_and_ends_the_same(project):
     Path("hold").touch()
     process = project.start("train", "-m", *GUESS, "hydra/launcher=submitit_local")
@@ -190,14 +179,6 @@ def test_a_job_that_submitit_preempts_checkpoints_requeues_and_ends_the_same(pro
         children(project)[1]["job"].data.tags["tidyrl.weights_sha256"]
         == project.train(*GUESS)["weights_sha256"]
     )
-
-
-@pytest.mark.slowest
-def test_a_failed_trial_does_not_end_an_optuna_sweep(project):
-    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.n_jobs=1")
-    search += ("hydra/sweeper/sampler=grid", "env.id=mine:Guess,mine:Stuck", "seed=0,1")
-    fixed = [each for each in GUESS if "env.id" not in each]
-    assert "2 of 4 jobs finished" in project.run("train", "-m", *search, *fixed, code=1)
 
 
 @pytest.mark.slowest

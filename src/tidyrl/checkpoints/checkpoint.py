@@ -39,7 +39,7 @@ LOG, PIECES = f"{CHAIN}/history.jsonl", f"{CHAIN}/pieces"
 # env an observation that is precise.
 NEEDS_PIECES, NEEDS_POLICIES, NEEDS_PRECISE = KNOWN_NEEDS = ("pieces", "policies", "precise")
 # With the algorithm's section, the config keys that decide what a run learns.
-GENERAL_KEYS = ("task", "algo", "seed", "device", "env", "model", "train")
+GENERAL_KEYS = ("task", "algo", "experiment", "seed", "device", "env", "model", "train")
 _SEAL = "manifest_sha256"
 
 

@@ -111,6 +111,9 @@ class Provenance:
         return {name: each for name, each in (self.data | self.late_data).items() if each}
 
 
+_PROVENANCE = TypeAdapter(Provenance)
+
+
 def tables_of(history: History) -> dict[str, list[dict[str, Any]]]:
     """The rows of each CSV file."""
     validation: list[dict[str, Any]] = []
@@ -151,7 +154,7 @@ class RunFolder:
         document = read_json(self.path / RECORD)
         check_format(document, self.path / RECORD)
         try:
-            return TypeAdapter(Provenance).validate_python(document)
+            return _PROVENANCE.validate_python(document)
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise UserError(f"{self.path / RECORD} is damaged at {where}. Restore it.") from None

@@ -2,9 +2,13 @@
 
 jobs/          how each job went, so that one which left no run is not forgotten
 test_scores/   each run's fullest test, so that comparing needs no MLflow store
+sweep.json     every job that it was asked for, and where the latest report on all of them lies
 """
 
+import os
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +17,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from tidyrl.core.errors import UserError
 from tidyrl.support.files import read_json, write_json
+
+_NOTES = "sweep.json"
 
 
 @dataclass
@@ -40,6 +46,30 @@ class SweepFolder:
 
     def jobs(self) -> list[JobReport]:
         return [job_report(read_json(path), path) for path in sorted(self._jobs.glob("*.json"))]
+
+    def planned(self) -> dict[str, str]:
+        """The name of each job that it was asked for, by slug."""
+        return {job.slug: job.name for job in self.jobs()} | self._notes().get("jobs", {})
+
+    def plan(self, jobs: Mapping[str, str]) -> None:
+        """Call it before they run. Any report is then out of date."""
+        for slug, name in jobs.items():
+            if not (self._jobs / f"{slug}.json").exists():
+                self.write_job(JobReport(name, slug, time.time()))
+        write_json(self.path / _NOTES, {"jobs": self.planned() | dict(jobs)})
+
+    def report(self) -> Path | None:
+        place = self._notes().get("report")
+        return Path(os.path.normpath(self.path / place)) if place else None
+
+    def note_report(self, out: Path) -> None:
+        """Where the folder cannot be written, `reproduce` only lacks a table to check."""
+        with suppress(OSError):
+            place = Path(os.path.relpath(out, self.path)).as_posix()
+            write_json(self.path / _NOTES, self._notes() | {"report": place})
+
+    def _notes(self) -> dict[str, Any]:
+        return read_json(self.path / _NOTES) if (self.path / _NOTES).exists() else {}
 
     def write_job(self, job: JobReport) -> None:
         self._jobs.mkdir(parents=True, exist_ok=True)

@@ -79,6 +79,8 @@ def _compare(folder: Path) -> Iterator[str]:
         yield from (name for name in tables if any(holds(folder / name, h) for h in headers))
         if holds(folder / "table.tex", "% The mean over seeds"):
             yield "table.tex"
+        if holds(folder / "evidence.json", '"version"'):
+            yield "evidence.json"
 
 
 def _record(folder: Path) -> Iterator[str]:

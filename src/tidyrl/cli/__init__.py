@@ -65,7 +65,10 @@ def _parser() -> argparse.ArgumentParser:
     about.add_argument("--task", metavar="NAME", help="a preset, or my_module:Task")
     about.add_argument("--env", metavar="ID", help="a Gymnasium id, or my_module:Env")
     init.add_argument(
-        "--seeds", type=_count, metavar="N", help="train this many, and keep the best"
+        "--seeds", type=_count, metavar="N", help="train this many; without --study, keep the best"
+    )
+    init.add_argument(
+        "--study", action="store_true", help="compare methods over tasks and seeds, with a report"
     )
     check = add(
         "check", "try an env out in seconds, as in: tidyrl check task=gym env.id=my_module:Env"
@@ -78,7 +81,9 @@ def _parser() -> argparse.ArgumentParser:
             stage.add_argument(
                 "-m", "--multirun", action="store_true", help="sweep over KEY=A,B,..."
             )
-        if name != "build-env":
+        if name == "build-env":
+            stage.add_argument("--study", action="store_true", help="for each run of dvc.yaml")
+        else:
             stage.add_argument(
                 "--resolved", type=_path, metavar="FILE", help="build-env's file for this stage"
             )
@@ -87,23 +92,27 @@ def _parser() -> argparse.ArgumentParser:
     )
     record.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     reproduce = add(
-        "reproduce", "retrain a run; exit 0 if identical, 1 if different, 3 if not comparable"
+        "reproduce",
+        "retrain a run or a study; exit 0 if identical, 1 if different, 3 if not comparable",
     )
-    reproduce.add_argument("ref", metavar="REF")
+    reproduce.add_argument("ref", metavar="REF", help="or a sweep, or a study's folder")
     reproduce.add_argument(
         "--step", type=_count, metavar="N", help="stop at the first checkpoint from N on"
     )
     reproduce.add_argument(
-        "--sample", type=_count, metavar="K", help="retrain only K stretches, drawn at random"
+        "--sample",
+        type=_count,
+        metavar="K",
+        help="retrain only K stretches or runs, drawn at random",
     )
     reproduce.add_argument(
-        "--jobs", type=_count, default=1, metavar="N", help="retrain N stretches side by side"
+        "--jobs", type=_count, default=1, metavar="N", help="retrain N of them side by side"
     )
     reproduce.add_argument(
         "--trust", action="store_true", help="run recorded source that differs from yours"
     )
     compare = add("compare", "rank the runs' settings on each problem, and across problems")
-    compare.add_argument("ids", nargs="+", metavar="REF", help="or a sweep's id or folder")
+    compare.add_argument("ids", nargs="+", metavar="REF", help="or a sweep, or a study's folder")
     compare.add_argument(
         "--by",
         action="append",
@@ -167,7 +176,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         case "init":
             from tidyrl.stages.init import init
 
-            init(args.folder, args.task, args.env, args.seeds)
+            init(args.folder, args.task, args.env, args.seeds, args.study)
         case "check":
             from tidyrl.config.compose import for_training
             from tidyrl.config.overrides import as_tree
@@ -175,6 +184,12 @@ def _dispatch(argv: Sequence[str]) -> int:
 
             composed = for_training(as_tree(args.overrides))
             check(composed.config, composed.overrides)
+        case "build-env" if args.study:
+            if args.overrides:
+                raise UserError("--study takes its settings from dvc.yaml and params.yaml alone.")
+            from tidyrl.stages.build_pipeline import build_study
+
+            build_study()
         case "build-env":
             from tidyrl.cli.pipeline import build_env
 
@@ -208,9 +223,10 @@ def _dispatch(argv: Sequence[str]) -> int:
 
             record(config)
         case "reproduce":
-            from tidyrl.stages.reproduce import EXIT_CODES, reproduce
+            from tidyrl.stages.reproduce import EXIT_CODES
+            from tidyrl.stages.reproduce_study import reproduce_any
 
-            result = reproduce(args.ref, args.step, args.trust, args.sample, args.jobs)
+            result = reproduce_any(args.ref, args.step, args.trust, args.sample, args.jobs)
             return EXIT_CODES[result.verdict]
         case "compare":
             from tidyrl.stages.compare import compare

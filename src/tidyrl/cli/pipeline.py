@@ -1,28 +1,20 @@
 """The commands that dvc.yaml runs. Given a resolved file, a stage ignores params.yaml."""
 
-import os
-import sqlite3
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tidyrl.checkpoints.output import Output
 from tidyrl.checkpoints.run_folder import RunFolder, runs_in
 from tidyrl.checkpoints.sweep_folder import SweepFolder
 from tidyrl.config.compose import check_with, for_checkpoint, for_training, settings_to_play
 from tidyrl.config.limits import check_trainable
 from tidyrl.config.overrides import as_tree
-from tidyrl.config.parent import parent_of
 from tidyrl.config.schema import Config
-from tidyrl.config.unused import warn_of_unused
-from tidyrl.config.yaml_files import out_of_date, read_yaml, write_yaml
+from tidyrl.config.yaml_files import out_of_date, read_yaml
 from tidyrl.core.errors import UserError
-from tidyrl.provenance.identity import identity_of
-from tidyrl.provenance.trust import recorded_source
-from tidyrl.support.console import say, warn
+from tidyrl.support.console import warn
 from tidyrl.support.nested import differences, merge
-from tidyrl.support.project import out_folder, project_root
+from tidyrl.support.project import out_folder
 from tidyrl.tracking.refs import find_checkpoint, is_run_id
 
 if TYPE_CHECKING:
@@ -30,54 +22,11 @@ if TYPE_CHECKING:
 
 
 def build_env(arguments: Sequence[str]) -> None:
-    config, overrides, _ = for_training(as_tree(arguments))
-    check_trainable(config)
-    out = out_folder(config.out, "build-env")
-    for key in ("resume", "init_from"):
-        ref = getattr(config.train, key)
-        if ref and Path(os.path.expanduser(ref)).resolve().is_relative_to(
-            (out / "train").resolve()
-        ):
-            raise UserError(
-                f"train.{key}={ref}: DVC deletes that before training. Give its run id."
-            )
+    composed = for_training(as_tree(arguments))
+    check_trainable(composed.config)
+    from tidyrl.stages.build_pipeline import build_run
 
-    from tidyrl.provenance import late_data
-    from tidyrl.stages.pulled import pipeline_runs, rebuild_pulled
-    from tidyrl.stages.resolved import SECTIONS, resolved, stage_source, training_settings
-    from tidyrl.stages.snapshot import describe_run, policy_specs
-    from tidyrl.tracking.moved import follow_move
-
-    files = {stage: resolved(stage, config, stage_source(stage, config)) for stage in SECTIONS}
-    parent = parent_of(config.train)
-    with Output(out).claimed() as output, recorded_source(parent, config.trust):
-        output.check_free("build-env", ["env"])
-        record, _ = describe_run(config, staging := output.staging("build-env"), parent)
-        _check_baselines(config)
-        warn_of_unused(config, overrides, policy_specs(config, staging))
-        stamp = identity_of(record).stamp()
-        if late := late_data.late_stamp(pipeline_runs(out)):
-            stamp[late_data.STAMP] = late
-        files["train"] = training_settings(config) | {"stamp": stamp}
-        (staging / "config").mkdir()
-        for stage, values in files.items():
-            write_yaml(staging / f"config/{stage}.yaml", values)
-        output.publish()
-    with suppress(sqlite3.Error):  # The first stage to need the store says what is wrong with it.
-        follow_move(project_root() / "mlflow.db")
-    rebuild_pulled(out)
-    if record.unprovable:
-        warn(f"Its runs cannot be proved: {record.unprovable}.")
-    say(f"Built {config.task} in {out / 'env'}")
-
-
-def _check_baselines(config: Config) -> None:
-    """Better now than after training."""
-    if not isinstance(config.eval.baselines, bool):
-        from tidyrl.envs.task import open_task
-        from tidyrl.stages.playing import Baselines
-
-        Baselines(config.eval).of(open_task(config.env))
+    build_run(composed)
 
 
 def _read_resolved(stage: str, path: Path) -> dict[str, Any]:
@@ -85,8 +34,9 @@ def _read_resolved(stage: str, path: Path) -> dict[str, Any]:
     from tidyrl.stages.resolved import resolved, stage_source
 
     written = read_yaml(path)
+    overrides = written.pop("overrides", {})
     try:
-        config = for_training({}).config
+        config = for_training(overrides).config
         stale = ", ".join(
             differences(written, resolved(stage, config, stage_source(stage, config)))
         )

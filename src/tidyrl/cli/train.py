@@ -21,10 +21,10 @@ def train(arguments: Sequence[str], resolved: Path | None, group: Group) -> None
     from tidyrl.stages.train import Job, train
 
     written, config = read_yaml(resolved), for_training(typed).config
-    stamp = written.pop("stamp", {})
-    current = training_settings(for_training({}).config)
+    stamp, own = written.pop("stamp", {}), written.pop("overrides", {})
+    current = training_settings(for_training(own).config)
     if stale := differences(written, current):
         raise UserError(out_of_date(resolved, ", ".join(stale)))
-    announce(overrides := flatten(read_params()))
+    announce(overrides := flatten(read_params() | own))
     job = Job(overrides=overrides, resolved=(resolved, stamp), log_model=False, group=group)
     train(config, job)

@@ -1,4 +1,4 @@
-"""Layering the configuration: preset < a stored run < params.yaml < command line."""
+"""Layering the configuration: preset < a stored run < experiment < params.yaml < command line."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -9,9 +9,10 @@ from pydantic import TypeAdapter, ValidationError
 from tidyrl import builtin
 from tidyrl.checkpoints.checkpoint import GENERAL_KEYS, Checkpoint
 from tidyrl.config.current_env import apart_from_env, current_settings
+from tidyrl.config.experiments import experiment_values, under_params
 from tidyrl.config.layers import as_text, layered
 from tidyrl.config.parent import parent_of
-from tidyrl.config.presets import GROUPS
+from tidyrl.config.presets import EXPERIMENT, GROUPS
 from tidyrl.config.references import references
 from tidyrl.config.run import algorithm_of, check_run
 from tidyrl.config.schema import Config, check
@@ -40,7 +41,8 @@ class Composed(NamedTuple):
 
 def for_training(typed: Mapping[str, Any]) -> Composed:
     """`typed` is what the command line set. A parent run's settings replace the preset's."""
-    chosen = merge(_without_options(read_params()), typed := _without_options(typed))
+    typed = _without_options(typed)
+    chosen = merge(_params_and_experiment(typed), typed)
     values = layered(chosen)
     train = check_run({"train": values["train"]}, plugins=()).train
     if (parent := parent_of(train)) is None:
@@ -57,6 +59,16 @@ def for_training(typed: Mapping[str, Any]) -> Composed:
         for key in flatten({unused: chosen.get(unused, {})}):
             warn(f"{key} has no effect with algo={config.algo}.")
     return Composed(config, flatten(chosen), flatten(typed))
+
+
+def _params_and_experiment(typed: Mapping[str, Any]) -> dict[str, Any]:
+    params = _without_options(read_params())
+    given = flatten(merge(params, typed))
+    if given.get("train.resume") and EXPERIMENT not in typed:  # That run has had its own.
+        return {key: value for key, value in params.items() if key != EXPERIMENT}
+    if (name := given.get(EXPERIMENT)) is None:
+        return params
+    return under_params(_without_options(experiment_values(str(name))), params)
 
 
 def _without_options(chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -154,7 +166,7 @@ def settings_to_play(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def for_task(name: str, typed: Mapping[str, Any]) -> Config:
     """A task's env and tests, with the settings of params.yaml if that is about the same one."""
-    params = read_params()
+    params = _params_and_experiment({})
     kept = ("env", "eval") if params.get("task", name) == name else ()
     own = {"task": name} | {key: params[key] for key in kept if key in params}
     return check(layered(merge(own, typed)))
@@ -174,7 +186,7 @@ def check_with(
     def users_own() -> list[Reference]:
         named: list[Reference] = []
         preset = {} if ":" in str(values["task"]) else {"task": values["task"]}
-        for chosen in (read_params(), preset | dict(typed)):
+        for chosen in (_params_and_experiment({}), preset | dict(typed)):
             with suppress(UserError):
                 named += references(layered(chosen))
         return named

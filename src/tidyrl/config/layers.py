@@ -36,11 +36,10 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
         *map("=".join, presets.items()),
         *map(_FOR_A_PLUGIN.__getitem__, plugins),
     ]
-    try:
-        with _hydra():
-            composed = hydra.compose("config", overrides, return_hydra_config=True)
-            if tuned := _tuned_for_task(composed.hydra.runtime.choices):
-                composed = hydra.compose("config", overrides + tuned, return_hydra_config=True)
+    with composing():
+        composed = hydra.compose("config", overrides, return_hydra_config=True)
+        if tuned := _tuned_for_task(composed.hydra.runtime.choices):
+            composed = hydra.compose("config", overrides + tuned, return_hydra_config=True)
         values = cast(dict[str, Any], OmegaConf.to_container(composed))
         del values["hydra"]
         # A preset may itself name a plug-in, or build on one of ours, and then goes by that name.
@@ -54,10 +53,6 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
         # An inherited section replaces the preset's whole, so that no kwarg leaks in from it.
         layers = merge(values | as_text(inherited or {}), chosen) | named
         return OmegaConf.to_container(OmegaConf.create(layers), resolve=True)
-    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
-        raise UserError(
-            f"Cannot compose the config: {' '.join(str(error).split())[:300]}"
-        ) from None
 
 
 def _tuned_for_task(chosen: Mapping[str, Any]) -> list[str]:
@@ -83,19 +78,18 @@ def search_path() -> str:
     return f"hydra.searchpath={[f'file://{folder}' for folder in conf_folders()[1:]]}"
 
 
-def primary_conf() -> str:
-    """Register the defaults with Hydra, and return the folder of config.yaml."""
-    ConfigStore.instance().store("defaults", defaults(), package="_global_")
-    return str(conf_folders()[0])
-
-
 @contextmanager
-def _hydra() -> Iterator[None]:
+def composing() -> Iterator[None]:
     """A Hydra of our own, also inside a sweep or a user's Hydra application."""
+    ConfigStore.instance().store("defaults", defaults(), package="_global_")
     holder = GlobalHydra.instance()
     outer, holder.hydra = holder.hydra, None
     try:
-        with hydra.initialize_config_dir(primary_conf(), version_base="1.3"):
+        with hydra.initialize_config_dir(str(conf_folders()[0]), "tidyrl", version_base="1.3"):
             yield
+    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+        raise UserError(
+            f"Cannot compose the config: {' '.join(str(error).split())[:300]}"
+        ) from None
     finally:
         GlobalHydra.instance().hydra = outer

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from tidyrl import builtin
-from tidyrl.config.presets import GROUPS, check_choice
+from tidyrl.config.presets import GROUPS, check_choice, choices
 from tidyrl.config.sections import TUPLE, decimal_comma, round_brackets
 from tidyrl.config.yaml_files import DEEPEST
 from tidyrl.core.errors import UserError
@@ -60,6 +60,25 @@ def parse(argument: str, sweeping: bool = False) -> Override:
     elif override.key_or_group in GROUPS and not isinstance(override.value(), dict):
         check_choice(override.key_or_group, str(override.value()))
     return override
+
+
+def listed_values(override: Override, limit: int) -> list[str]:
+    """A KEY=VALUE for each of the values that a sweep's argument lists."""
+    key = override.key_or_group
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    if override.is_interval_sweep():
+        raise UserError(
+            f"{override.input_line} lists no values. List some, or to search a setting, add "
+            "hydra/sweeper=optuna."
+        )
+    if isinstance(pattern := override.value(), Glob):
+        values = pattern.filter(sorted(choices(key)))
+    else:
+        values = list(islice(override.sweep_string_iterator(), limit + 1))
+    if not 0 < len(values) <= limit:
+        raise UserError(f"{override.input_line} must list from 1 to {limit:,} values.")
+    return [f"{key}={value}" for value in values]
 
 
 def as_tree(arguments: Iterable[str]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from tidyrl.core.errors import UserError, suggest
 from tidyrl.support.project import project_root
 
 GROUPS = ("task", "algo")
+# Further folders of conf/, which need no config.yaml: methods, and search spaces.
+EXPERIMENT, SPACE = "experiment", "space"
 
 
 def template() -> Path:
@@ -23,11 +25,13 @@ def conf_folders() -> list[Path]:
     mine = any((own / group).is_dir() for group in GROUPS)
     if mine and not (own / "config.yaml").exists():
         raise UserError(f"conf/ has no config.yaml. Copy {template() / 'conf' / 'config.yaml'}.")
-    spaces = [own] if (own / "space").is_dir() else []  # These need no config.yaml.
     folders = [own] if mine else []
     if mine and own.is_relative_to(project_root() / ".dvc"):
         folders.append(project_root() / "conf")
-    return list(dict.fromkeys([*folders, template() / "conf", *spaces]))
+    folders.append(template() / "conf")
+    if any((own / group).is_dir() for group in (EXPERIMENT, SPACE)):
+        folders.append(own)
+    return list(dict.fromkeys(folders))
 
 
 def choices(group: str) -> set[str]:

@@ -89,10 +89,14 @@ def _check_size(text: str, path: Path) -> None:
             raise UserError(f"{path} is nested more than {DEEPEST} deep, which is the limit.")
 
 
+def yaml_text(values: Mapping[str, Any]) -> str:
+    text = io.StringIO()
+    YAML().dump(dict(values), text)
+    return text.getvalue()
+
+
 def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
-    yaml, text = YAML(), io.BytesIO()
-    yaml.dump(dict(values), text)
-    write_atomically(path, text.getvalue())
+    write_atomically(path, yaml_text(values).encode())
 
 
 def read_params() -> dict[str, Any]:

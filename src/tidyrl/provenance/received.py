@@ -40,11 +40,23 @@ def check_received(
     for reference in named:
         harmless = _is_harmless(reference, checkpoint.source)
         if not (harmless or trained_here(checkpoint) or reference in users_own()):
-            raise UserError(
-                f"The run names {reference.name} in {reference.key}. That is no env, part of "
-                "tidyrl or recorded code of yours.\n"
-                f"If you trust whoever made it, add {option} to run it."
-            )
+            raise _refusal(reference, option)
+
+
+def check_named(named: Collection[Reference], option: str) -> None:
+    """The same for settings that came with no source, and so run the user's code at hand."""
+    for reference in named:
+        module = reference.name.partition(":")[0]
+        if not _is_harmless(reference, source.collect([module], follow_library=False).files):
+            raise _refusal(reference, option)
+
+
+def _refusal(reference: Reference, option: str) -> UserError:
+    return UserError(
+        f"The run names {reference.name} in {reference.key}. That is no env, part of "
+        "tidyrl or recorded code of yours.\n"
+        f"If you trust whoever made it, add {option} to run it."
+    )
 
 
 def _is_harmless(reference: Reference, recorded: Collection[str]) -> bool:

@@ -14,7 +14,7 @@ from tidyrl.provenance.data import changed_data
 from tidyrl.provenance.identity import identity_of
 from tidyrl.provenance.late_data import late_changes
 from tidyrl.support.console import say
-from tidyrl.support.files import atomic_folder, copy_files, digest, files_in
+from tidyrl.support.files import atomic_folder, copy_files, digest, files_in, remove_folder
 from tidyrl.support.project import HIDDEN, make_hidden_folder, project_root
 
 
@@ -59,9 +59,24 @@ def unfinished_runs(out: str | None) -> list[tuple[RunFolder, Provenance]]:
     return [(run, record) for _, run, record in sorted(found, key=lambda each: each[0])]
 
 
+def discard_unfinished(out: str) -> None:
+    for run, _ in unfinished_runs(out):
+        remove_folder(run.path)
+        run.path.with_suffix(".lock").unlink(missing_ok=True)
+
+
 def _explain_fresh_start(out: str | None, record: Provenance) -> None:
-    """Say why the latest unfinished run with this `out`, if any, is not being continued."""
-    if not (stopped := unfinished_runs(out)):
+    """Say why an unfinished run that the user may have meant to continue is not being continued.
+
+    That is the latest with this `out`, or without one, the latest with the same settings.
+    """
+    settings = identity_of(record).settings
+    stopped = [
+        (run, earlier)
+        for run, earlier in unfinished_runs(out)
+        if out or identity_of(earlier).settings == settings
+    ]
+    if not stopped:
         return
     run, earlier = stopped[-1]
     reasons = [*identity_of(record).changes_since(identity_of(earlier)), *late_changes(earlier)]

@@ -14,13 +14,14 @@ from rich.table import Table
 from tidyrl.checkpoints.output import Output
 from tidyrl.config.yaml_files import read_yaml
 from tidyrl.core.errors import UserError
+from tidyrl.stages.matrix import study_at
+from tidyrl.studies.evidence import Evidence, Options
 from tidyrl.studies.report import Report, Section, in_words
-from tidyrl.studies.study import References, study_of
 from tidyrl.studies.tables import LEGEND
 from tidyrl.support.console import say
 from tidyrl.support.project import out_folder
 from tidyrl.tracking.results import read_results
-from tidyrl.tracking.sweeps import attach_report
+from tidyrl.tracking.sweeps import attach_report, sweep_folder
 
 PRINTED_ROWS = 30
 
@@ -43,11 +44,18 @@ def compare(
     out: Path | None = None,
 ) -> Comparison:
     references = None if reference is None else _references(reference)
-    study = study_of(read_results(refs), _keys(by), metric, _keys(same), references)
-    report, out = Report(study), out_folder(out, "compare")
+    studies = {ref: found for ref in refs if (found := study_at(ref))}
+    runs = [cell.result() for found in studies.values() for cell in found.cells()]
+    runs += read_results([ref for ref in refs if ref not in studies])
+    dropped = [name for found in studies.values() for name in found.dropped()]
+    evidence = Evidence(runs, Options(_keys(by), metric, _keys(same), references, dropped))
+    report, out = Report(study := evidence.study()), out_folder(out, "compare")
     with Output(out).claimed() as output:
         report.write(output.staging("compare"))
+        evidence.write(output.staging("compare"), study)
         files = output.publish()
+    if len(refs) == 1 and (sweep := sweep_folder(refs[0])):
+        sweep.note_report(out)
 
     if len(study.rankings) > 1:
         say(f"These runs are of {len(study.rankings)} problems, whose scores are not comparable.\n")
@@ -68,7 +76,7 @@ def _keys(options: Sequence[str]) -> list[str]:
     return [key for option in options for key in option.split(",")]
 
 
-def _references(given: Path | Mapping[str, Any]) -> References:
+def _references(given: Path | Mapping[str, Any]) -> dict[str, tuple[float, float]]:
     scores = read_yaml(given) if isinstance(given, Path) else given
     try:
         return TypeAdapter(dict[str, tuple[FiniteFloat, FiniteFloat]]).validate_python(scores)

@@ -16,6 +16,7 @@ from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition
 from tidyrl.envs.task import Task, open_task
+from tidyrl.evaluation.config import EvalConfig
 from tidyrl.evaluation.episodes import tabulate, warn_of_missing
 from tidyrl.evaluation.pictures import plot_learning, write_replay
 from tidyrl.evaluation.replays import Repeater, Replays
@@ -51,14 +52,7 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
             if checkpoint:
                 what = f"{name} in the env" if config.policy else f"step {checkpoint.step:,}"
                 say(f"Evaluating {what} of run {checkpoint.run_id}")
-            task = trained.task if trained else ready(open_task(config.env))
-            task = open_task(task.config, task.folder, task.factory, settings.maps, task.habits)
-            if is_own_match := bool(settings.opponent or settings.opening_moves):
-                opening = settings.opening(bool(settings.opponent_ref))
-                task = task.against(opponent, f"eval.opponent={settings.opponent}", opening)
-                say(
-                    f"Against {settings.opponent or 'env.opponents'}, after {opening} random moves."
-                )
+            task = _test_task(config, trained.task if trained else None, opponent)
             if player is None:
                 own = trained.model if trained and not config.policy else None
                 player = baseline(name, task, "policy") if own is None else own
@@ -76,11 +70,38 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
         say(f"{report.text()}\nFiles: {output.path}")
         as_recorded = bool(trained and not trained.changes and settings.env == "recorded")
         params = config.plain("task", "env", "eval", "policy")
-        plain = as_recorded and settings.greedy and not (settings.maps or is_own_match)
+        plain = as_recorded and settings.greedy and not (settings.maps or _is_own_match(settings))
         log_evaluation(checkpoint, params, report.metrics, output.path, files, plain)
     return Evaluation(
         report.metrics, report.tables["policy"], output.path, plain and not config.policy
     )
+
+
+def replay_test(config: Config) -> dict[str, Any]:
+    """A checkpoint's own figures, as metrics.json has them. Nothing is written or logged."""
+    settings, opponent = config.eval, _opponent(config, None)
+    with open_trained(config, same_data=True) as trained:
+        task = _test_task(config, trained.task, opponent)
+        rng = None if settings.greedy else stream(config.seed, "evaluation")
+        with closing(_test_episodes(config).play(task, "policy", trained.model, rng)) as played:
+            table = with_flags_filled(tabulate(played, settings.episodes))
+    return Report(
+        {"policy": table}, score_of([table], task.score), task.rates, (), settings
+    ).metrics
+
+
+def _test_task(config: Config, trained_on: Task | None, opponent: Any) -> Task:
+    settings, task = config.eval, trained_on or ready(open_task(config.env))
+    task = open_task(task.config, task.folder, task.factory, settings.maps, task.habits)
+    if _is_own_match(settings):
+        opening = settings.opening(bool(settings.opponent_ref))
+        task = task.against(opponent, f"eval.opponent={settings.opponent}", opening)
+        say(f"Against {settings.opponent or 'env.opponents'}, after {opening} random moves.")
+    return task
+
+
+def _is_own_match(settings: EvalConfig) -> bool:
+    return bool(settings.opponent or settings.opening_moves)
 
 
 def _opponent(config: Config, factory: Callable[..., Any] | None) -> Any:

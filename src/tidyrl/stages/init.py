@@ -1,6 +1,7 @@
 """init: a new project of config, pipelines and editable modules, with git and DVC ready."""
 
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -27,18 +28,25 @@ COPIED = (
     ".dvc/.gitignore",
     ".dvcignore",
 )
+# What a study has in place of those files, or beside them.
+STUDY = Path(__file__).with_name("study_template")
 MOST_SEEDS = 1000
 IGNORED = "__pycache__/\n/.venv/\n/mlflow.db*\n/mlruns/\n/outputs/\n/dvc_plots/\n"
 
 
 def init(
-    folder: Path, task: str | None = None, env: str | None = None, seeds: int | None = None
+    folder: Path,
+    task: str | None = None,
+    env: str | None = None,
+    seeds: int | None = None,
+    study: bool = False,
 ) -> None:
+    is_named = bool(task or env)
     task = task or ("gym" if env else DEFAULT_TASK)
     check_choice("task", task)
     if seeds and seeds > MOST_SEEDS:
         raise UserError(f"--seeds={seeds}: the limit is {MOST_SEEDS}.")
-    files = _files(task, env, seeds)
+    files = _study_files(task, env, seeds, is_named) if study else _files(task, env, seeds)
     names = [*COPIED, *(name for name in files if name.endswith(".py") and "/" not in name)]
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a new folder.")
@@ -85,6 +93,28 @@ def _files(task: str, env: str | None, seeds: int | None) -> dict[str, bytes]:
         files["params.yaml"] = _params(files["params.yaml"], task, env)
     if seeds:
         files["dvc.yaml"] = _for_seeds(files["dvc.yaml"], seeds)
+    return files
+
+
+def _study_files(task: str, env: str | None, seeds: int | None, is_named: bool) -> dict[str, bytes]:
+    """A task that was named replaces the examples. An env of the user's gets a preset."""
+    files = _files(task if is_named else "gym", env, None)
+    files |= {name: (STUDY / name).read_bytes() for name in files_in(STUDY)}
+    files[".dvcignore"] += b"/artifacts/report/.tidyrl\n"
+    if env or ":" in task:
+        name = "my_" + re.sub(r"\W", "_", (env or task).rpartition(":")[2]).lower()
+        own = {"env": {"id": env}} if env else {"task": task}
+        preset = {"defaults": ["gym" if env else "base/any_env", "_self_"], **own}
+        files[f"conf/task/{name}.yaml"] = b"# @package _global_\n" + _as_text(preset)
+        task = name
+    pipeline = YAML().load(files["dvc.yaml"])
+    matrix = pipeline["stages"]["train"]["matrix"]
+    if is_named:
+        matrix["task"][:] = [task]
+    if seeds:
+        matrix["seed"][:] = range(seeds)
+    if is_named or seeds:
+        files["dvc.yaml"] = _as_text(pipeline)
     return files
 
 

@@ -9,7 +9,7 @@ from tidyrl.provenance.origin import trained_here
 
 
 def pipeline_runs(artifacts: Path) -> list[RunFolder]:
-    return [*runs_in(artifacts), *runs_in(artifacts / "seeds")]
+    return [run for folder in ("", "seeds", "runs") for run in runs_in(artifacts / folder)]
 
 
 def rebuild_pulled(artifacts: Path) -> None:

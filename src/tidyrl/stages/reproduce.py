@@ -52,12 +52,9 @@ class Reproduction:
 def reproduce(
     ref: str, step: int | None = None, trust: bool = False, sample: int | None = None, jobs: int = 1
 ) -> Reproduction:
-    for name, count in (("sample", 1 if sample is None else sample), ("jobs", jobs)):
-        if not isinstance(count, int) or count < 1:
-            raise UserError(f"{name}={count}: it must be a whole number above 0.")
     run = find_run(ref, "REF")
     record = run.record()
-    result = _reproduce(run, record, step, trust, sample, jobs)
+    result = check_run_folder(run, record, step, trust, sample, jobs)
     if result and (is_run_id(ref) or is_registered(ref)):
         shown = "the metrics and tags that MLflow shows"
         result = replace(result, unchecked=[*result.unchecked, shown])
@@ -66,7 +63,7 @@ def reproduce(
     return result
 
 
-def _reproduce(
+def check_run_folder(
     run: RunFolder, record: Provenance, step: int | None, trust: bool, sample: int | None, jobs: int
 ) -> Reproduction:
     if "factory" in record.fingerprint:

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
-from tidyrl.checkpoints.history import ACTIVITIES
+from tidyrl.checkpoints.history import ACTIVITIES, Entry
 from tidyrl.checkpoints.output import Output
 from tidyrl.checkpoints.run_folder import (
     FILES,
@@ -64,6 +64,14 @@ DIVERGED = "the env did not replay its episodes on a resume, so they were restar
 LATE_EPISODES = "late_episodes"
 
 
+class PausedError(Exception):
+    """The run has reached its job's `pause_at`. The same job with a later one carries on."""
+
+    def __init__(self, validated: list[Entry]) -> None:
+        super().__init__(f"its search paused it at step {validated[-1]['step']:,}")
+        self.validated = validated
+
+
 @dataclass(frozen=True)
 class Job:
     """What a run takes from its caller, beside its config. None of it changes the weights."""
@@ -77,6 +85,8 @@ class Job:
     factory: Callable[..., Any] | None = None
     # The sweep that it is a job of. It is skipped if that has finished the same run.
     sweep: str | None = None
+    # In a search: pause at the first validation from this share of the steps on.
+    pause_at: float = 1.0
     # In the pipeline: build-env's file, and the stamp in it that the run must have.
     resolved: tuple[Path, Mapping[str, Any]] | None = None
     # Whether to log the policy as an MLflow model, which the export stage otherwise does.
@@ -122,9 +132,8 @@ def train(config: Config, job: Job) -> dict[str, Any]:
             record.machines += [each] * (each not in record.machines)
         note_trained_here(record)
         signals = group.pooled(stack.enter_context(deferred_signals()))
-        name = job.name or name_of(record.settings, job.typed)
         tags = {**_tags(run, record, job), **job.tags}
-        tracker = MlflowTracker(run, record, name, tags)
+        tracker = MlflowTracker(run, record, job.name or _name(record, job), tags, not job.name)
         with _reporting_failure(tracker, run):
             tracker.open()
             record.run_id = tracker.run_id
@@ -155,7 +164,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
     say(f"Proof: {promise_of(record)}.")
     say(f"Best on validation, at step {best['step']:,}: {figures}\nFiles: {out}")
     if not tracker.is_deleted:
-        say(f"MLflow run {record.run_id}. To see it: {tracker.store.how_to_open()}")
+        say(f"MLflow run {record.run_id}. To see it: {tracker.store.url_of(record.run_id)}")
     return summary | {"out": str(out)}
 
 
@@ -230,6 +239,7 @@ def _train(
         record.packages |= machine.imported_versions()
         run.write_record(record)
         tracker.catch_up(training.history)
+        _pause_if_due(training, job)
         for step in training.run(tracker):
             if is_stopping := bool(signals) and not training.finished:
                 training.checkpoint_now()
@@ -244,6 +254,7 @@ def _train(
                     "The same command carries on.",
                     signals[0],
                 )
+            _pause_if_due(training, job)
         group.broadcast(END)
         training.mend_pieces()
         late_data.update()
@@ -265,6 +276,12 @@ def _train(
     }
 
 
+def _pause_if_due(training: Training, job: Job) -> None:
+    validated, due = training.history.validated, job.pause_at * training.config.total_steps
+    if validated and validated[-1]["step"] >= due and not training.finished:
+        raise PausedError(validated)
+
+
 def _log_model(config: Config, out: Path, job: Job) -> None:
     try:
         # The run has only just recorded its source, from the code that it was asked to run.
@@ -273,6 +290,12 @@ def _log_model(config: Config, out: Path, job: Job) -> None:
         raise
     except Exception as error:  # A model that cannot be exported is still a finished run.
         warn(f"The run has no ONNX model: {error}")
+
+
+def _name(record: Provenance, job: Job) -> str:
+    """By hand, what was typed sets a run apart. In the pipeline, params.yaml and `dvc exp` do."""
+    name = name_of(record.settings, job.overrides if job.resolved else job.typed)
+    return f"{label}: {name}" if (label := os.environ.get("DVC_EXP_NAME")) else name
 
 
 def _tags(run: RunFolder, record: Provenance, job: Job) -> dict[str, str]:
@@ -290,11 +313,13 @@ def _reporting_failure(tracker: MlflowTracker, run: RunFolder) -> Iterator[None]
     try:
         yield
     except BaseException as error:
-        killed = isinstance(error, StoppedError | KeyboardInterrupt | SystemExit)
+        killed = isinstance(error, StoppedError | PausedError | KeyboardInterrupt | SystemExit)
         if tracker.is_open and not isinstance(error, UnansweredError):
             with suppress(TrackingError):
                 tracker.end("KILLED" if killed else "FAILED", f"{type(error).__name__}: {error}")
-        if folders_in(run.checkpoints):
+        if isinstance(error, PausedError):
+            say(f"Paused at step {error.validated[-1]['step']:,}.")
+        elif folders_in(run.checkpoints):
             say(f"The run's checkpoints are kept in {run.path}")
         elif isinstance(error, UserError | TrackingError):
             remove_folder(run.path)

@@ -119,11 +119,16 @@ def _groups_of(problem: Problem, shown: Sequence[str], pooled: bool) -> list[Gro
             # A run that failed before it had hashes goes with the latest that has them.
             like = run if run.hashes else next((r for r in reversed(runs) if r.hashes), run)
             settings = _pick(run, shown) | _pick(like, apart)
-            label = as_typed(settings) or ("default" if shown else "all runs")
+            label = _label(settings) or ("default" if shown else "all runs")
             groups.setdefault(_spelt(settings), Group(problem, settings, label)).runs.append(run)
     for group in groups.values():
         group.runs.sort(key=problem.standing)
     return sorted(groups.values(), key=Group.standing)
+
+
+def _label(settings: Mapping[str, Any]) -> str:
+    """An experiment goes by its name alone."""
+    return as_typed(settings).removeprefix("experiment=")
 
 
 def _without_repeats(runs: Sequence[Result]) -> list[Result]:
@@ -133,27 +138,32 @@ def _without_repeats(runs: Sequence[Result]) -> list[Result]:
 
 
 def _varied_by_user(problems: Sequence[Problem]) -> list[str]:
-    """The algorithm if it varies, and the keys that vary on one problem under the same presets."""
+    """What names the method, and the keys that vary on one problem under the same presets."""
     everything = [run for problem in problems for run in problem.runs]
     keys = set()
     for problem in problems:
         by_presets = defaultdict(list)
         for run in problem.runs:
-            by_presets[_spelt(_pick(run, ("task", "algo")))].append(run)
+            by_presets[_spelt(_pick(run, ("task", "algo", "experiment")))].append(run)
         keys |= {key for runs in by_presets.values() for key in _varying(runs)}
-    algo = ["algo"] if "algo" in _varying(everything) else []
-    return [*algo, *sorted(keys - {*_LAST_RESORT})]
+    methods: list[str] = []
+    for key in ("experiment", "algo"):
+        if _kinds(everything, [*methods, key]) > _kinds(everything, methods):
+            methods.append(key)
+    return [*methods, *sorted(keys - {*_LAST_RESORT})]
+
+
+def _kinds(runs: Sequence[Result], keys: Sequence[str]) -> int:
+    """Into how many sets these keys part the runs."""
+    return len({_spelt(_pick(run, keys)) for run in runs})
 
 
 def _telling_apart(runs: Sequence[Result]) -> list[str]:
     """As few of the keys of last resort as tell these runs' groups apart."""
     keys: list[str] = []
-
-    def kinds(keys: Sequence[str]) -> int:
-        return len({_spelt(_pick(run, keys)) for run in runs if run.hashes})
-
+    hashed = [run for run in runs if run.hashes]
     for key in filter(_varying(runs).__contains__, _LAST_RESORT):
-        if kinds([*keys, key]) > kinds(keys):
+        if _kinds(hashed, [*keys, key]) > _kinds(hashed, keys):
             keys.append(key)
     return keys
 

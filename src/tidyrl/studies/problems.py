@@ -99,7 +99,7 @@ def split_into_problems(results: Sequence[Result], same: Collection[str] = ()) -
 
 def _give_names(problems: Sequence[Problem]) -> None:
     """Each goes by its task, and by what sets it apart from the others of that task."""
-    tasks = [_task_of(problem.runs[0].settings) for problem in problems]
+    tasks = [task_name(problem.runs[0].settings) for problem in problems]
     for problem, task in zip(problems, tasks, strict=True):
         namesakes = [other for other, name in zip(problems, tasks, strict=True) if name == task]
         keys = sorted({key for other in namesakes for key in other.settings})
@@ -122,6 +122,7 @@ def _give_names(problems: Sequence[Problem]) -> None:
             problem.name += f" ({seen[problem.name]})"
 
 
-def _task_of(settings: Mapping[str, Any]) -> str:
+def task_name(settings: Mapping[str, Any]) -> str:
+    """A task that takes any env, as `gym` does, goes by its env. The settings are by dotted key."""
     is_general = settings.get("task") == settings.get("env.kind")
     return str((is_general and settings.get("env.id")) or settings.get("task"))

@@ -124,11 +124,11 @@ def _verdicts(ranked: Sequence[Sequence[Group]], level: float) -> dict[Split, Ve
     is_tested = all(group.is_tested for groups in ranked for group in groups)
     splits: list[Split] = ["validation", "test"] if is_tested else ["validation"]
     return {
-        split: verdict([_contender(groups, split) for groups in ranked], level) for split in splits
+        split: verdict([contender(groups, split) for groups in ranked], level) for split in splits
     }
 
 
-def _contender(groups: Sequence[Group], split: Split) -> Contender:
+def contender(groups: Sequence[Group], split: Split) -> Contender:
     failed = sum(len(group.that_are("failed")) for group in groups)
     lacking = np.mean([group.missing_rate for group in groups])
     flaw = f"lacks a number in {lacking:.0%} of its episodes" if lacking else ""

@@ -14,7 +14,10 @@ from tidyrl.provenance.identity import identity_of
 from tidyrl.support.nested import flatten, unflatten
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.homes import home_of
+from tidyrl.tracking.run_tags import log_model_scores
 from tidyrl.tracking.store import Store, safe_name
+
+REPLAY = "pictures/replay.gif"
 
 
 def log_evaluation(
@@ -30,31 +33,55 @@ def log_evaluation(
     A `plain` one is greedy play on the unchanged test split.
     """
     store, tags = Store(), {"tidyrl.kind": "evaluate", "mlflow.source.name": "tidyrl evaluate"}
-    name, step = f"evaluate {settings['policy'] or settings['task']}", 0
+    name, step, prefix = f"evaluate {settings['policy'] or settings['task']}", 0, "test"
     with tracking_errors():
-        if checkpoint and settings["eval"]["env"] == "current":
-            name, tags["tidyrl.env"] = f"{name} in today's env", "current"
         if checkpoint and settings["policy"]:  # The checkpoint lent its env, and did not play.
             tags["tidyrl.env_of_run"] = checkpoint.run_id
         elif checkpoint:
-            home, step = home_of(store, checkpoint), checkpoint.step
+            home = store.client.get_run(home_of(store, checkpoint))
+            name, step, prefix = f"evaluate {home.info.run_name}", checkpoint.step, "evaluation"
             tags |= {
-                "mlflow.parentRunId": home,
+                "mlflow.parentRunId": home.info.run_id,
                 "tidyrl.evaluated_weights": checkpoint.weights_sha256,
             }
-            tags |= {"tidyrl.test_split": "true"} if plain else {}
-            shown = store.client.get_run(home).data
-            best = json.loads(shown.tags.get("tidyrl.best", "{}"))
-            is_fullest = metrics["episodes"] >= shown.metrics.get("test/episodes", 0)
-            if plain and is_fullest and best.get("weights_sha256") == checkpoint.weights_sha256:
-                own = {k: v for k, v in metrics.items() if not isinstance(v, Mapping)}
-                store.client.log_batch(home, _metrics("test", own, step))
-        _log_child(store, name, tags, settings, _metrics("test", metrics, step), out, files)
+            if plain:
+                tags["tidyrl.test_split"] = "true"
+                _show_on_run(
+                    store, home, checkpoint, metrics, out / REPLAY if REPLAY in files else None
+                )
+        if checkpoint and settings["eval"]["env"] == "current":
+            name, tags["tidyrl.env"] = f"{name} in today's env", "current"
+        _log_child(store, name, tags, settings, _metrics(prefix, metrics, step), out, files)
+
+
+def _show_on_run(
+    store: Store,
+    run: Run,
+    checkpoint: Checkpoint,
+    metrics: Mapping[str, Any],
+    replay: Path | None,
+) -> None:
+    """A training run shows its best checkpoint's replay and fullest test, as do its models."""
+    run_id, best = run.info.run_id, json.loads(run.data.tags.get("tidyrl.best", "{}"))
+    if best.get("weights_sha256") != checkpoint.weights_sha256:
+        return
+    if replay:
+        store.client.log_artifact(run_id, str(replay))
+    if metrics["episodes"] >= run.data.metrics.get("test/episodes", 0):
+        own = {k: v for k, v in metrics.items() if not isinstance(v, Mapping)}
+        store.client.log_batch(run_id, _metrics("test", own, checkpoint.step))
+        log_model_scores(store, run_id)
+
+
+def prefix_of(evaluation: Run) -> str:
+    """Of its metrics. `test/` is left to the training run, so that sorting lists each run once."""
+    return "evaluation/" if "evaluation/episodes" in evaluation.data.metrics else "test/"
 
 
 def fullness(evaluation: Run) -> tuple[float, int]:
     """Of several evaluations, the one with the most episodes counts, and then the latest."""
-    return evaluation.data.metrics.get("test/episodes", 0), evaluation.info.start_time
+    episodes = evaluation.data.metrics.get(f"{prefix_of(evaluation)}episodes", 0)
+    return episodes, evaluation.info.start_time
 
 
 def fullest_test(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -71,7 +98,7 @@ def fullest_test(checkpoint: Checkpoint) -> dict[str, Any]:
             and "tidyrl.test_split" in run.data.tags
         ]
     metrics = max(plain, key=fullness).data.metrics if plain else {}
-    return unflatten({key.removeprefix("test/"): value for key, value in metrics.items()})
+    return unflatten({key.partition("/")[2]: value for key, value in metrics.items()})
 
 
 def log_promotion(

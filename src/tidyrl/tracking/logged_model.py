@@ -16,6 +16,7 @@ from tidyrl.provenance import machine
 from tidyrl.support.files import sha256
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.homes import home_of
+from tidyrl.tracking.run_tags import log_model_scores
 from tidyrl.tracking.store import Store
 
 NAME = "policy"
@@ -48,6 +49,7 @@ def log_model(
                 client.log_model_artifacts(model.model_id, str(Path(folder, NAME)))
             client.log_outputs(run_id, [LoggedModelOutput(model.model_id, checkpoint.step)])
             client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
+            log_model_scores(store, run_id)
     return model
 
 

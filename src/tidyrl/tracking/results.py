@@ -20,8 +20,8 @@ from tidyrl.provenance.identity import free_keys, identity_of
 from tidyrl.provenance.problem import problem_hashes
 from tidyrl.studies.results import PROBLEM_HASHES, TRAINING_HASHES, Curve, Result
 from tidyrl.support.files import digest, read_json
-from tidyrl.support.nested import from_json
-from tidyrl.tracking.attachments import fullness
+from tidyrl.support.nested import from_json, to_json
+from tidyrl.tracking.attachments import fullness, prefix_of
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.refs import find_run, is_registered
 from tidyrl.tracking.registry import find_version
@@ -83,9 +83,8 @@ class _Reader:
             return replace(result, status="failed" if has_failed else "unfinished", cause=cause)
         result = _finished(result, json.loads(tags["tidyrl.best"]), tags["tidyrl.best_by"])
         if test := self.tests(info.experiment_id).get((info.run_id, result.weights)):
-            result = _tested(
-                result, lambda name: test.data.metrics.get(_stored(test, f"test/{name}"))
-            )
+            metrics, prefix = test.data.metrics, prefix_of(test)
+            result = with_test(result, lambda name: metrics.get(_stored(test, prefix + name)))
         return replace(result, curve=cache(partial(self._stored_curve, run)))
 
     def _of_folder(self, folder: RunFolder) -> Result:
@@ -135,7 +134,18 @@ def result_in(folder: RunFolder) -> Result:
 
     result = _finished(result, history.best, read_json(summary)["best_by"])
     test = SweepFolder(folder.path.parent).test_of(folder.path.name, record.run_id)
-    return replace(_tested(result, test.get), began=summary.stat().st_mtime, curve=curve)
+    return replace(with_test(result, test.get), began=summary.stat().st_mtime, curve=curve)
+
+
+def result_of_job(folder: Path, job: JobReport) -> Result:
+    """For a job that has just run, in the sweep with this folder."""
+    if job.status != "finished":
+        return _of_job(job)
+    return replace(result_in(RunFolder(folder / job.slug)), name=job.name)
+
+
+def unfinished_result(name: str, settings: Mapping[str, Any]) -> Result:
+    return _of_job(JobReport(name, name, 0.0, settings=to_json(settings)))
 
 
 def _of_job(job: JobReport) -> Result:
@@ -161,7 +171,7 @@ def _finished(result: Result, best: Mapping[str, Any], best_by: str) -> Result:
     )
 
 
-def _tested(result: Result, figure: Callable[[str], float | None]) -> Result:
+def with_test(result: Result, figure: Callable[[str], float | None]) -> Result:
     """`figure` looks one up by its name in metrics.json. Results with gaps are left out."""
     test = {}
     for name in {name.removesuffix(MISSING_RATE) for name in result.validation}:

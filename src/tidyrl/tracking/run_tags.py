@@ -10,11 +10,13 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
+from tidyrl import builtin
 from tidyrl.checkpoints.checkpoint import PIECES
 from tidyrl.checkpoints.run_folder import Provenance, RunFolder
 from tidyrl.provenance.identity import identity_of
 from tidyrl.provenance.problem import problem_hashes
-from tidyrl.support.nested import as_typed
+from tidyrl.studies.problems import task_name
+from tidyrl.support.nested import as_typed, flatten
 from tidyrl.tracking.store import Store, safe_name
 
 LONGEST_NAME, MOST_DATASETS = 100, 100
@@ -23,11 +25,13 @@ _NOT_SHOWN = ("task", "env.id", "seed", "out", "env_dir", "trust", "eval.", "exp
 
 def name_of(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> str:
     """As in `lr=0.01 seed=3 (Battery)`. The table shows little, so what differs comes first."""
-    named = settings["env"].get("id") if settings["task"] == settings["env"]["kind"] else None
-    short = re.sub(r"(?<!\S)[\w.]+\.(?=\w+=)", "", brief(overrides))
+    apart = {k: v for k, v in overrides.items() if (k, v) != ("algo", builtin.DEFAULT_ALGO)}
+    apart.pop("experiment", None)
+    short = re.sub(r"(?<!\S)[\w.]+\.(?=\w+=)", "", brief(apart))
     short = short if len(short) <= LONGEST_NAME else f"{short[:LONGEST_NAME]}…"
-    env = str(named or settings["task"]).rpartition(":")[2]
-    return f"{short} seed={settings['seed']} ({env})".lstrip()
+    env = task_name(flatten(settings)).rpartition(":")[2]
+    parts = [settings.get("experiment"), short, f"seed={settings['seed']} ({env})"]
+    return " ".join(filter(None, parts))
 
 
 def brief(overrides: Mapping[str, Any]) -> str:
@@ -78,6 +82,25 @@ def log_results(store: Store, run_id: str, summary: Mapping[str, Any]) -> None:
     for key, value in tags.items():
         if value:
             store.client.set_tag(run_id, key, value)
+
+
+def log_model_scores(store: Store, run_id: str) -> None:
+    """Give the logged models of a run's best checkpoint that run's `best/` and `test/` metrics."""
+    run = store.client.get_run(run_id)
+    weights = json.loads(run.data.tags.get("tidyrl.best", "{}")).get("weights_sha256", "")
+    if not weights.isalnum():
+        return
+    query = f"tags.`tidyrl.weights_sha256` = '{weights}'"
+    # With the run's own time and step, so that its history gets no second point.
+    scores = [
+        each for each in run.data.to_proto().metrics if each.key.startswith(("best/", "test/"))
+    ]
+    for model in store.client.search_logged_models([run.info.experiment_id], query):
+        points = [
+            Metric(point.key, point.value, point.timestamp, point.step, model_id=model.model_id)
+            for point in scores
+        ]
+        store.client.log_batch(run_id, points)
 
 
 def log_run_folder(store: Store, run_id: str, folder: Path, with_buffer: bool | None) -> None:

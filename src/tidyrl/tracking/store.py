@@ -159,6 +159,14 @@ class Store:
             "mlflow ui" if self.is_default else "mlflow ui --backend-store-uri $MLFLOW_TRACKING_URI"
         )
 
+    def url_of(self, run_id: str) -> str:
+        """Of its page, with the command that serves it if there is no server."""
+        with tracking_errors():
+            page = f"#/experiments/{self.client.get_run(run_id).info.experiment_id}/runs/{run_id}"
+        if is_on_server():
+            return f"{self.how_to_open().rstrip('/')}/{page}"
+        return f"{self.how_to_open()}, and open http://127.0.0.1:5000/{page}"
+
 
 def as_params(config: Mapping[str, Any]) -> dict[str, str]:
     return {safe_name(k): _shortened(str(v), _PARAM_LENGTH) for k, v in flatten(config).items()}

@@ -8,18 +8,22 @@ from pathlib import Path
 
 from mlflow.entities import Run
 
-from tidyrl.checkpoints.sweep_folder import JobReport, job_report
+from tidyrl.checkpoints.run_folder import runs_in
+from tidyrl.checkpoints.sweep_folder import JobReport, SweepFolder, job_report
 from tidyrl.support.files import read_json
 from tidyrl.support.signals import before_termination
 from tidyrl.tracking.errors import TrackingError, UnansweredError, tracking_errors
+from tidyrl.tracking.refs import is_run_id
 from tidyrl.tracking.store import Store, store_exists
 
 _FOLDER, _FAILED = "tidyrl.folder", "failed_jobs.json"
 
 
 @contextmanager
-def sweep_run(key: str, name: str, arguments: Sequence[str], folder: Path) -> Iterator[str]:
-    """Yields the parent's id. The same sweep, run again, keeps its parent."""
+def sweep_run(
+    key: str, name: str, arguments: Sequence[str], folder: Path, within: str | None = None
+) -> Iterator[str]:
+    """Yields the parent's id. The same sweep, run again, keeps it. It may be `within` another."""
     store = Store()
     with tracking_errors():
         earlier = store.tagged("tidyrl.sweep", key)
@@ -28,8 +32,11 @@ def sweep_run(key: str, name: str, arguments: Sequence[str], folder: Path) -> It
             "tidyrl.sweep": key,
             "mlflow.source.name": "tidyrl train -m",
         }
+        if within:
+            tags["mlflow.parentRunId"] = within
         run_id: str = earlier[0].info.run_id if earlier else store.create(name, tags)
-        store.describe(run_id, {"arguments": " ".join(arguments)}, {_FOLDER: str(folder)})
+        params = {"arguments": " ".join(arguments)} if arguments else {}
+        store.describe(run_id, params, {_FOLDER: str(folder)})
         store.client.update_run(run_id, status="RUNNING")
 
     def end(status: str) -> None:
@@ -54,10 +61,11 @@ def children_of(store: Store, sweep: Run) -> list[Run]:
     return [run for run in children if run.data.tags.get("tidyrl.kind") == "train"]
 
 
-def log_failed_jobs(sweep_id: str, failed: Sequence[JobReport]) -> None:
+def log_failed_jobs(sweep_id: str, jobs: Sequence[JobReport]) -> None:
     """A job may fail before it has a run of its own."""
+    failed = [asdict(job) for job in jobs if job.status == "failed"]
     with suppress(TrackingError), tracking_errors():
-        Store().client.log_dict(sweep_id, {"jobs": list(map(asdict, failed))}, _FAILED)
+        Store().client.log_dict(sweep_id, {"jobs": failed}, _FAILED)
 
 
 def failed_jobs(store: Store, sweep: Run) -> list[JobReport]:
@@ -82,6 +90,12 @@ def attach_report(refs: Sequence[str], out: Path, files: Sequence[str]) -> None:
                     store.client.log_artifact(sweep.info.run_id, str(out / name), "compare")
 
 
+def attach_files(sweep_id: str, paths: Sequence[Path]) -> None:
+    with tracking_errors():
+        for path in paths:
+            Store().client.log_artifact(sweep_id, str(path))
+
+
 def is_trained(run: Run) -> bool:
     return bool(run.info.status == "FINISHED" and "tidyrl.best" in run.data.tags)
 
@@ -93,6 +107,14 @@ def finished_job(sweep_id: str, identity: str) -> str | None:
             if is_trained(run) and run.data.tags.get("mlflow.parentRunId") == sweep_id:
                 return str(run.info.run_id)
     return None
+
+
+def sweep_folder(ref: str) -> SweepFolder | None:
+    """If `ref` is a sweep's folder, or the id of a sweep whose folder is here."""
+    path: Path | None = Path(ref).expanduser()
+    if is_run_id(ref):
+        path = sweep[1] if (sweep := jobs_of(ref)) else None
+    return SweepFolder(path) if path and runs_in(path) else None
 
 
 def jobs_of(ref: str) -> tuple[list[str], Path | None] | None:

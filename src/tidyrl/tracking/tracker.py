@@ -12,6 +12,7 @@ from mlflow.exceptions import MlflowException
 from tidyrl.checkpoints.history import History
 from tidyrl.checkpoints.run_folder import Provenance, RunFolder
 from tidyrl.support.console import warn
+from tidyrl.support.files import digest
 from tidyrl.tracking.errors import (
     PATIENCE_SECONDS,
     TrackingError,
@@ -34,8 +35,15 @@ class MlflowTracker:
     store: Store
 
     def __init__(
-        self, run: RunFolder, record: Provenance, name: str, tags: Mapping[str, str]
+        self,
+        run: RunFolder,
+        record: Provenance,
+        name: str,
+        tags: Mapping[str, str],
+        numbered: bool = False,
     ) -> None:
+        """If `numbered`, a name that the store has already gets a number, as in `NAME #2`."""
+        self.numbered = numbered
         self.run, self.record, self.name, self.tags = run, record, name, tags
         # Until MLflow has named the run, its checkpoints carry the token.
         self.run_id = record.run_id or record.token
@@ -58,7 +66,7 @@ class MlflowTracker:
         store = self.store = Store()
         found = [run.info.run_id for run in store.tagged("tidyrl.token", self.record.token)]
         marks = {"tidyrl.token": self.record.token, "tidyrl.kind": "train"}
-        run_id = found[0] if found else store.create(self.name, marks)
+        run_id = found[0] if found else self._create(marks)
         # Checkpoints may name the token, or a run that has been deleted.
         earlier = {"tidyrl.stands_for": self.run_id} if self.run_id != run_id else {}
         store.describe(run_id, self.record.settings, {**self.tags, **earlier})
@@ -68,6 +76,12 @@ class MlflowTracker:
             store.client.delete_tag(run_id, "tidyrl.stopped_by")
         self.run_id, self.is_open = run_id, True
         store.check_artifact_store(run_id)
+
+    def _create(self, marks: Mapping[str, str]) -> str:
+        key = digest(self.name)[:12]
+        namesakes = len(self.store.tagged("tidyrl.name", key)) if self.numbered else 0
+        name = f"{self.name} #{namesakes + 1}" if namesakes else self.name
+        return self.store.create(name, {**marks, "tidyrl.name": key})
 
     def _ask(self, call: Callable[[], None]) -> None:
         """One request at a time, and no long wait for a server."""

@@ -67,6 +67,8 @@ class RunConfig:
     # A preset in conf/task or conf/algo, or `module:Class`.
     task: str = builtin.DEFAULT_TASK
     algo: str = builtin.DEFAULT_ALGO
+    # A file in conf/experiment, which is laid over those and names the method.
+    experiment: str | None = None
     # Every random stream of a run is spawned from this.
     seed: int = bounded(0, ge=0)
     device: Literal["cpu", "cuda"] = "cpu"
@@ -91,4 +93,5 @@ class RunConfig:
 
     def recorded(self) -> dict[str, Any]:
         """What a run's record holds of it."""
-        return self.plain("task", "algo", "seed", "device", "env", "model", self.section, "train")
+        names = ["task", "algo", "experiment"] if self.experiment else ["task", "algo"]
+        return self.plain(*names, "seed", "device", "env", "model", self.section, "train")

@@ -1,0 +1,202 @@
+"""reproduce, for a sweep or a study: its runs, their tests and its table, with one verdict."""
+
+import os
+import random
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from joblib import Parallel, delayed
+
+from tidyrl.checkpoints.run_folder import Provenance, RunFolder
+from tidyrl.config.compose import check_with, settings_to_play
+from tidyrl.config.references import references
+from tidyrl.config.schema import check
+from tidyrl.core.errors import UserError
+from tidyrl.provenance import machine
+from tidyrl.provenance.identity import identity_of
+from tidyrl.provenance.late_data import STAMP
+from tidyrl.provenance.received import check_named
+from tidyrl.stages.claims import Claim, Claims, claims_of
+from tidyrl.stages.evaluate import replay_test
+from tidyrl.stages.matrix import Cell
+from tidyrl.stages.reproduce import Reproduction, check_run_folder, reproduce
+from tidyrl.stages.train import Job, train
+from tidyrl.studies.evidence import statistics_version
+from tidyrl.studies.results import Result
+from tidyrl.studies.table_check import table_differences
+from tidyrl.support.command import library_settings, watch_own_code
+from tidyrl.support.console import say, silenced
+from tidyrl.support.nested import differences
+from tidyrl.support.startup import environment_variable, import_from_working_folder
+from tidyrl.tracking.refs import find_run
+from tidyrl.tracking.results import result_in, with_test
+
+SHOWN = 10
+
+
+def reproduce_any(
+    ref: str, step: int | None = None, trust: bool = False, sample: int | None = None, jobs: int = 1
+) -> Reproduction:
+    for name, count in (("sample", 1 if sample is None else sample), ("jobs", jobs)):
+        if not isinstance(count, int) or count < 1:
+            raise UserError(f"{name}={count}: it must be a whole number above 0.")
+    if (claims := claims_of(ref)) is None:
+        return reproduce(ref, step, trust, sample, jobs)
+    if step:
+        raise UserError("--step is for a single run. For a part of a study, use --sample.")
+    say(str(result := _check_all(claims, trust, sample, jobs)))
+    return result
+
+
+def _check_all(claims: Claims, trust: bool, sample: int | None, jobs: int) -> Reproduction:
+    """The quick checks come first, and spare the retraining if they fail."""
+    if claims.report and not claims.faults:
+        _check_table(claims)
+    for verdict, reasons in (("different", claims.faults), ("not comparable", claims.absent)):
+        if reasons:
+            return _failed(verdict, reasons)
+    if not claims.runs:
+        raise UserError(f"{claims.path} has no finished run, so there is nothing to compare.")
+    chosen = random.SystemRandom().sample(claims.runs, min(sample or 10**9, len(claims.runs)))
+    chosen.sort(key=lambda claim: claim.name)
+    outcomes = Parallel(min(jobs, len(chosen)), return_as="generator")(
+        delayed(_check_run)(claim, trust) for claim in chosen
+    )
+    results = {}
+    for number, (claim, result) in enumerate(zip(chosen, outcomes, strict=True), start=1):
+        say(f"Run {number} of {len(chosen)}, {claim.name}: {result.verdict}")
+        results[claim.name] = result
+    for verdict in ("different", "not comparable"):
+        if failed := {name: each for name, each in results.items() if each.verdict == verdict}:
+            reasons = [f"{name}: {each.reason.rstrip('.')}" for name, each in failed.items()]
+            return _failed(verdict, reasons, next(iter(failed.values())).hints)
+    return _identical(claims, chosen, list(results.values()))
+
+
+def _check_table(claims: Claims) -> None:
+    assert claims.report
+    folder, evidence = claims.report
+    found, figures = table_differences(folder, evidence)
+    if found and evidence.version != statistics_version():
+        claims.absent.append(f"{found[0]}, but another version of tidyrl wrote the report")
+    else:
+        claims.faults += found
+    claims.unchecked += [f"{path}, which is drawn differently here" for path in figures]
+
+
+def _failed(verdict: str, reasons: Sequence[str], hints: Sequence[str] = ()) -> Reproduction:
+    more = [f"Also, {reason}." for reason in reasons[1:SHOWN]]
+    if len(reasons) > SHOWN:
+        more.append(f"And {len(reasons) - SHOWN} more.")
+    return Reproduction(verdict, f"{reasons[0]}.", hints=[*hints, *more])
+
+
+def _identical(
+    claims: Claims, chosen: Sequence[Claim], results: Sequence[Reproduction]
+) -> Reproduction:
+    tested = sum(any(run.test for run in claim.results) for claim in chosen)
+    extent = f"{len(chosen)} of {len(claims.runs)} runs, {tested} tests"
+    if claims.report:
+        extent += f" and the tables in {claims.report[0]}"
+    unchecked = [*claims.unchecked, *dict.fromkeys(line for r in results for line in r.unchecked)]
+    if others := len(claims.runs) - len(chosen):
+        unchecked.insert(0, f"the scores of the {others} runs outside the sample")
+    return Reproduction("identical", extent, unchecked)
+
+
+def _check_run(claim: Claim, trust: bool) -> Reproduction:
+    """It may run in another process."""
+    import_from_working_folder()
+    watch_own_code()
+    with library_settings():
+        if isinstance(claim.ref, Cell):
+            with _trained_anew(claim.ref, trust) as folder:
+                excuse = _excuse_for_cell(claim.ref, folder.record())
+                return _check_scores(claim, folder, True, excuse)
+        folder = find_run(claim.ref, "REF")
+        if not (result := check_run_folder(folder, folder.record(), None, trust, None, 1)):
+            return result
+        scores = _check_scores(claim, folder, trust, None)
+        return result if scores else scores
+
+
+@contextmanager
+def _trained_anew(cell: Cell, trust: bool) -> Iterator[RunFolder]:
+    """With the code at hand, in a folder and an MLflow store that are then thrown away."""
+    settings = cell.settings()
+    if not trust:
+        check_named(list(references(settings)), "--trust")
+    with (
+        tempfile.TemporaryDirectory(prefix="tidyrl-reproduce-") as folder,
+        environment_variable("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db"),
+        environment_variable("MLFLOW_EXPERIMENT_ID", ""),
+        environment_variable("DVC_ROOT", folder),
+    ):
+        out = os.path.join(folder, "run")
+        settings["train"]["threads"] = cell.resolved("train")["stamp"].get("threads")
+        say(f"Training {cell.name} anew, since its folder is not here.")
+        with silenced():
+            train(check(settings | {"out": out, "trust": trust}), Job(cell.name, log_model=False))
+        yield RunFolder(Path(out))
+
+
+def _excuse_for_cell(cell: Cell, record: Provenance) -> str | None:
+    """Why an honest run might differ from one that was trained without its record."""
+    stamp = {key: value for key, value in cell.resolved("train")["stamp"].items() if key != STAMP}
+    if changes := differences(stamp, identity_of(record).stamp()):
+        return f"it was trained with other {', '.join(changes)}. `dvc pull` brings its record"
+    if not record.portable:
+        return "it may have been trained on other hardware. `dvc pull` brings its record"
+    return record.unprovable
+
+
+def _check_scores(claim: Claim, folder: RunFolder, trust: bool, excuse: str | None) -> Reproduction:
+    """`folder` has been proved or trained anew, so what it says is true."""
+    true = result_in(folder)
+    for run in claim.results:
+        if fault := _first_difference(run, true):
+            return _unless(excuse, fault)
+    record, replays = folder.record(), {}
+    if machine.description("cpu") not in record.machines:
+        excuse = excuse or "this machine may round the policy's or the env's numbers differently"
+    for run in claim.results:
+        if (episodes := run.test_episodes) and episodes not in replays:
+            replays[episodes] = _replay(claim, folder, trust, episodes)
+        if episodes and (
+            pairs := differences(run.test, with_test(true, replays[episodes].get).test)
+        ):
+            name, (claimed, found) = next(iter(pairs.items()))
+            return _unless(excuse, f"its test {name} is given as {claimed}, and replays as {found}")
+    return Reproduction("identical", claim.name)
+
+
+def _first_difference(claimed: Result, true: Result) -> str | None:
+    if claimed.weights != true.weights:
+        return "the report has other weights"
+    for name, (given, found) in differences(claimed.validation, true.validation).items():
+        return f"its validation {name} is given as {given}, and is {found}"
+    for name in true.validation:
+        if claimed.curve(name) not in ([], true.curve(name)):
+            return f"the report has another curve of its {name}"
+    if (claimed.score, claimed.scored_by_wrappers) != (true.score, true.scored_by_wrappers):
+        return "the report ranks it by another score"
+    return None
+
+
+def _replay(claim: Claim, folder: RunFolder, trust: bool, episodes: int) -> dict[str, Any]:
+    checkpoint = folder.checkpoint("best").for_acting()
+    own = {"checkpoint": str(folder.path), "trust": trust}
+    values = settings_to_play(checkpoint) | own
+    values["eval"] = {**claim.test_settings, "episodes": episodes, "baselines": False}
+    if not trust:
+        check_named(list(references({"eval": values["eval"]})), "--trust")
+    return replay_test(check_with(checkpoint, values, own, plugins=["task"]))
+
+
+def _unless(excuse: str | None, fault: str) -> Reproduction:
+    if excuse:
+        return Reproduction("not comparable", f"{fault}, but {excuse}.")
+    return Reproduction("different", f"{fault}.")

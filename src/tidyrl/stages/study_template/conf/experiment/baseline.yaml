@@ -1,0 +1,2 @@
+# @package _global_
+# Each task's own settings, unchanged.
