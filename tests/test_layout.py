@@ -11,7 +11,7 @@ ALGORITHMS = (
 PLUGINS = ("kaiwu/", "envs/vacuum/", "envs/pettingzoo/", *ALGORITHMS, "builtin.py")
 NAMES = re.compile(
     r"vacuum|kaiwu|pettingzoo|(?<![a-z])(e?ppo|sac|bc|(?<!Nature )dqn)(?![a-z])|pgpe|"
-    r"[\"'`]search|\.search\.",
+    r"[\"'`]search\.(?!json)|algorithms\.search",
     re.I,
 )
 

@@ -18,6 +18,7 @@ FOLLOWED_BY = {
     "tutorial.md": "test_tutorial.py",
     "workbench.md": "envs/vacuum/test_workbench.py",
     "extending.md": "test_examples.py",
+    "studies.md": "stages/test_study_pipeline.py",
     "ranks.md": "cluster/test_cluster.py",
 }
 # These install, start the tests themselves, or need a cluster. agents.md's game has its own test.
@@ -44,6 +45,8 @@ def shrunk(words):
         small += [*LOOP, *PPO * is_ppo]
         small += ["train.total_steps=128"] * any("train.resume" in word for word in words)
         small += ["seed=0"] * ("-m" in words)
+        if any(word.startswith("+space") for word in words):
+            small += ["hydra.sweeper.n_trials=1", "hydra.sweeper.final_seeds=1"]
     small += {
         "evaluate": ["eval.episodes=2", "eval.replay=false"],
         "promote": ["eval.episodes=10"],

@@ -100,7 +100,7 @@ def test_evaluation_reports_on_a_users_maps_beside_the_baselines(project):
     with Image.open("eval/pictures/replay.gif") as replay:
         assert replay.n_frames > 30
     (child,) = project.runs("evaluate")
-    assert (child.data.tags["mlflow.parentRunId"], child.data.metrics["test/score_mean"]) == (
+    assert (child.data.tags["mlflow.parentRunId"], child.data.metrics["evaluation/score_mean"]) == (
         summary["run_id"],
         metrics["score_mean"],
     )

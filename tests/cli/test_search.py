@@ -49,7 +49,7 @@ def test_a_search_stops_poor_trials_reports_fresh_seeds_and_writes_a_preset(proj
     assert (found["best"], found["steps"]) == ({"ppo.lr": float(best)}, 3072 + 4 * 512)
     finals = [read_json(path) for path in Path("search").glob("trial=*seed=100?_*/summary.json")]
     assert found["score"] == pytest.approx(sum(run["best"]["objective"] for run in finals) / 2)
-    assert "untuned" in found["verdict"]
+    assert (found["winner"], found["verdict"][:24]) == (None, "Too few seeds to tell: 2")
     Path("params.yaml").write_text(f"task: vacuum\nexperiment: {found['experiment']}\n")
     final = next(Path("search").glob("trial=*seed=1000_*/record.json"))
     preset = for_training({"seed": 1000}).config.recorded()
@@ -75,11 +75,12 @@ def test_a_killed_search_carries_on_and_takes_more_trials(project):
     process.kill()
     process.communicate()
     Path("hold").unlink()
-    proposed = {run.data.params["ppo.lr"] for run in project.runs()}
+    (killed,) = project.runs()
     text = project.run(*command, "hydra.sweeper.n_trials=4")
     assert ("Trials 0 to 2, of 4" in text, "Trials 3 to 3, of 4" in text) == (True, True)
     trials = stored_trials()
-    assert {str(trial.params["ppo.lr"]) for trial in trials[:3]} == proposed
+    assert str(trials[0].params["ppo.lr"]) == killed.data.params["ppo.lr"]
+    assert f"Resuming run {killed.info.run_id} from step 256" in text
     assert (len(trials), len(project.runs())) == (4, 4 + 2)
     assert "Trials" not in project.run(*command, "hydra.sweeper.n_trials=4")
     assert len(project.runs()) == 4 + 2

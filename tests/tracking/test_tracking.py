@@ -115,7 +115,7 @@ def test_odd_metric_names_are_all_logged_and_none_are_merged(project):
     Path("params.yaml").write_text(json.dumps(settings))
     project.train(*toy("Reporting"))
     project.run("evaluate", "checkpoint=run", *QUICK_EVAL, "eval.baselines=false")
-    for kind, prefix in (("train", "validation/"), ("evaluate", "test/")):
+    for kind, prefix in (("train", "validation/"), ("evaluate", "evaluation/")):
         logged = project.runs(kind)[0].data.metrics
         own = {k: v for k, v in logged.items() if k.startswith(prefix)}
         others = ("return", "length", "episodes")

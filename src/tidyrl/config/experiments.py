@@ -20,7 +20,7 @@ _EMPTY = "only_an_experiment"
 
 
 def experiment_values(name: str) -> dict[str, Any]:
-    """What it sets. A preset that its defaults list chooses is there by name, as `algo: dqn`."""
+    """What it sets. A preset that its defaults list chooses is there by its name."""
     check_choice(EXPERIMENT, name)
     ConfigStore.instance().store(_EMPTY, {"defaults": [{group: None} for group in GROUPS]})
     overrides = [search_path(), f"+{EXPERIMENT}@_global_='{name}'"]

@@ -64,7 +64,9 @@ def plan_search(overrides: Sequence[Override], settings: SearchConfig) -> Search
     fixed = tuple(str(each.input_line) for each in by_key.values() if not each.is_sweep_override())
     space = {key: _distribution(each) for key, each in by_key.items() if each.is_sweep_override()}
     if not space:
-        raise UserError("There is nothing to search. Add +space=ppo, or a key with several values.")
+        raise UserError(
+            "There is nothing to search. Add +space=NAME, or a key with several values."
+        )
     for key in space.keys() & {"task", "env.id"}:
         raise UserError(_changes_problem(key))
     fixed += _algorithm_for(space, fixed)
@@ -102,7 +104,7 @@ def _distribution(override: Override) -> BaseDistribution:
 
 
 def _algorithm_for(space: Space, fixed: Sequence[str]) -> tuple[str, ...]:
-    """A space of DQN's keys alone chooses DQN, unless the command or an experiment chose."""
+    """A space of one algorithm's keys chooses it, unless the command or an experiment chose."""
     with silenced():
         config, _, typed = for_training(as_tree(fixed))
     sections = {key.partition(".")[0] for key in space}
