@@ -96,6 +96,10 @@ def tenfold_each(num_envs):
     return gymnasium.vector.SyncVectorEnv([tenfold] * num_envs)
 
 
+def tenfold_apart(num_envs):
+    return gymnasium.vector.AsyncVectorEnv([tenfold] * num_envs)
+
+
 def tenfold_all(num_envs):
     together = gymnasium.vector.SyncVectorEnv([Quiz] * num_envs)
     return gymnasium.wrappers.vector.TransformReward(together, lambda rewards: 10 * rewards)

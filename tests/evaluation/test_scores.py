@@ -31,7 +31,7 @@ def test_return_is_the_envs_own_beneath_a_normaliser(project):
     assert plain["return_mean"] < 10 * wrapped["wrapped_return_mean"] < 0
 
 
-@pytest.mark.parametrize("name", ["tenfold", "tenfold_each", "tenfold_all"])
+@pytest.mark.parametrize("name", ["tenfold", "tenfold_each", "tenfold_apart", "tenfold_all"])
 def test_so_it_is_beneath_the_wrappers_that_an_env_comes_in(project, name):
     summary = project.train(*pitfall(name))
     assert summary["best_by"] == "return"

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import WrapperSpec
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.seeding import SPLITS, Split
 from tidyrl.envs.gym.config import GymConfig
-from tidyrl.envs.gym.own_reward import BothReturns, RewardTap, may_change_reward
+from tidyrl.envs.gym.own_reward import BothReturns, RewardTap, may_change_reward, tapping_workers
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.watch import IDLE, INDEX_VARIABLE, Cursor
 from tidyrl.support.plugins import load_named, name_and_options
@@ -38,7 +38,7 @@ class Setting(NamedTuple):
 
 def made_as(index: int, make: Callable[[], Any]) -> Any:
     Cursor.at[0] = index
-    with environment_variable(INDEX_VARIABLE, str(index)):
+    with environment_variable(INDEX_VARIABLE, str(index)), tapping_workers():
         env = make()
     Cursor.at[0] = IDLE
     return env

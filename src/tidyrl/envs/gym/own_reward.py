@@ -1,11 +1,13 @@
 """An env's own reward, from beneath wrappers that may scale, clip or shape it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from tidyrl.core.results import WRAPPED_RETURN
@@ -13,6 +15,8 @@ from tidyrl.core.step import Array
 
 # The attribute in which a wrapped env lists the keys of `info` that are results of tidyrl's own.
 OWN_RESULTS = "tidyrl_own_results"
+# Those by which an AsyncVectorEnv reaches the taps in its processes.
+_TAKE, _IS_WRAPPED = "tidyrl_take_reward", "tidyrl_is_wrapped"
 _LEAVE_REWARD_ALONE = (
     *(TimeLimit, OrderEnforcing, PassiveEnvChecker),
     *(gymnasium.ObservationWrapper, gymnasium.ActionWrapper),
@@ -86,25 +90,52 @@ class BothReturns(gymnasium.Wrapper[Any, Any, Any, Any]):
         return *result[:4], result[4] | own_or_wrapped(self.own, self.wrapped)
 
 
+@contextmanager
+def tapping_workers() -> Iterator[None]:
+    """An AsyncVectorEnv that is made in this block taps its envs, which only their makers reach."""
+    original = AsyncVectorEnv.__init__
+
+    def init(self: Any, env_fns: Iterable[Callable[[], Any]], *args: Any, **kwargs: Any) -> None:
+        original(self, [partial(_tapped, make) for make in env_fns], *args, **kwargs)
+        setattr(self, _TAKE, partial(self.call, _TAKE) if any(self.call(_IS_WRAPPED)) else None)
+
+    AsyncVectorEnv.__init__ = init  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        AsyncVectorEnv.__init__ = original  # type: ignore[method-assign]
+
+
+def _tapped(make: Callable[[], Any]) -> Any:
+    env = make()
+    tap = RewardTap(env.unwrapped)
+    vars(env).update({_TAKE: partial(tap.take, 1), _IS_WRAPPED: may_change_reward(env)})
+    return env
+
+
 class VectorReturns:
     """The same for a VectorEnv, whose wrappers may be around it or around each of its envs."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any], rows: int) -> None:
         inner = getattr(env.unwrapped, "envs", ())
+        # Gives the env's own rewards since its last call, in parts, if they may be others.
+        self.take: Callable[[], Sequence[Array]] | None = vars(env.unwrapped).get(_TAKE)
         if any(map(may_change_reward, inner)):
-            self.taps = [RewardTap(each.unwrapped) for each in inner]
-        else:
-            self.taps = [RewardTap(env.unwrapped)] if may_change_reward(env) else []
-        self.width, self.own, self.wrapped = env.num_envs, np.zeros(rows), np.zeros(rows)
+            taps = [RewardTap(each.unwrapped) for each in inner]
+            self.take = lambda: [tap.take(1) for tap in taps]
+        elif not self.take and may_change_reward(env):
+            whole = RewardTap(env.unwrapped)
+            self.take = lambda: [whole.take(env.num_envs)]
+        self.own, self.wrapped = np.zeros(rows), np.zeros(rows)
 
     def reset(self, rows: Array) -> None:
         self.own[rows] = self.wrapped[rows] = 0
 
     def add(self, rows: Array, wrapped: Array) -> dict[str, Array]:
         """Count a step of these rows. Returns both returns so far, if they may differ."""
-        if not self.taps:
+        if not self.take:
             return {}
-        own = np.concatenate([tap.take(self.width // len(self.taps)) for tap in self.taps])
+        own = np.concatenate(self.take())
         self.own += np.where(rows, own[: len(rows)], 0)
         self.wrapped += wrapped
         return own_or_wrapped(self.own, self.wrapped.copy())
