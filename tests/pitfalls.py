@@ -105,6 +105,30 @@ def tenfold_all(num_envs):
     return gymnasium.wrappers.vector.TransformReward(together, lambda rewards: 10 * rewards)
 
 
+class Throttle(gymnasium.Env):
+    """More throttle, from 0 to 1, always pays more. So the best policy uses all that it may.
+
+    `heat` is each step's, `used` the sum so far, and `gentle` comes only at the end.
+    """
+
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, discrete=False):
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.used = 0, 0.0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        throttle = float(np.ravel(action)[0])
+        self.t, self.used = self.t + 1, self.used + throttle
+        info = {"heat": throttle, "used": self.used}
+        info |= {"gentle": 1 - self.used / 8} if self.t == 8 else {}
+        return np.float32([self.t / 8]), 100 * throttle * (2 - throttle), self.t == 8, False, info
+
+
 class Ferry(gymnasium.Env):
     """Action 1 crosses, and gives its `minutes`. Action 0 sinks, and gives only the flag `sank`."""
 

@@ -156,7 +156,7 @@ def test_proposals_are_short_distinct_and_inside_their_interval(low, width, log)
 
 def test_a_rung_that_tells_no_trial_from_another_stops_none():
     def survivors(*scores):
-        trials = [Trial(n, {}, [(0, 0, score)]) for n, score in enumerate(scores)]
+        trials = [Trial(n, {}, [(0, 0, 0, score)]) for n, score in enumerate(scores)]
         return [trial.number for trial in better_half(trials)]
 
     assert survivors(1, 5, 3, 4, 2, 0) == [1, 3, 2]

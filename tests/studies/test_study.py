@@ -47,6 +47,22 @@ def test_groups_pool_seeds_and_count_a_repeated_one_once():
     assert "mean_low" not in second
 
 
+def test_a_group_that_meets_the_requirements_beats_a_better_one_that_does_not():
+    def serving(service, values, **settings):
+        return [
+            replace(run, validation={**run.validation, "service": service})
+            for run in runs(values, train__require=["service>=0.95"], **settings)
+        ]
+
+    cheap, sound = serving(0.9, [7, 8, 9], lr=2), serving(0.96, [1, 2, 3])
+    assert [(row["group"], row["misses"]) for row in rows(cheap + sound)] == [
+        ("lr=1", ""),
+        ("lr=2", "service>=0.95 (0.9)"),
+    ]
+    assert "lr=2 misses service>=0.95 (0.9), so it ranks last" in said(cheap + sound)
+    assert "No group can be ranked" in said(cheap + serving(0.8, [1, 2, 3]))
+
+
 def test_by_pools_other_settings_and_a_minus_ranks_lowest_first():
     results = runs([1, 1]) + runs([3, 3], hashes={"source": "b"}) + runs([9], lr=2)
     found = rows(results, by=["lr"], metric="-return")

@@ -3,17 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.compiled_policy import CompiledPolicy, draw_weights
+from tidyrl.algorithms.common.lagrangian import Lagrangian
 from tidyrl.algorithms.config import can_compile
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Policy, State
 from tidyrl.core.record import Record, metrics_of
+from tidyrl.core.requirements import Requirement
 from tidyrl.core.seeding import stream
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
@@ -45,6 +48,15 @@ class Setup:
     # env.filters, and the spec of the env behind them.
     filters: Sequence[Named] = ()
     bare_spec: EnvSpec | None = None
+    # train.require
+    requirements: Sequence[Requirement] = ()
+
+    @cached_property
+    def lagrangian(self) -> Lagrangian | None:
+        """What a learner needs to train towards the requirements, if there are any."""
+        if not self.requirements:
+            return None
+        return Lagrangian(self.requirements, self.collector.runner, self.total_steps)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A random stream of its own for each purpose, from the run's seed."""

@@ -17,6 +17,8 @@ class AlgorithmConfig:
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
     # Whether its algorithm has a `build_model` of its own.
     own_model: ClassVar[bool] = False
+    # Whether its algorithm trains towards train.require.
+    has_multipliers: ClassVar[bool] = False
     # The dotted keys that matter only with train.init_from.
     for_warm_start: ClassVar[tuple[str, ...]] = ()
 

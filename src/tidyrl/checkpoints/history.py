@@ -30,6 +30,8 @@ class Entry(TypedDict):
     objective: NotRequired[float | None]
     # The share of the episodes that gave none, if there were any.
     missing: NotRequired[float]
+    # By how much it misses train.require, if it does.
+    shortfall: NotRequired[float]
     # If the wrapped return ranks only because the env's own seemed not to vary: the env's own.
     own_return: NotRequired[float]
     # Why a callback ended the run here, if one did.
@@ -39,9 +41,13 @@ class Entry(TypedDict):
 
 
 def standing(entry: Mapping[str, Any]) -> tuple[float, ...]:
-    """What ranks a validated entry; higher is better. To lack a number is worse than any number."""
+    """What ranks a validated entry; higher is better. The first two are 0 if it has no flaw.
+
+    To lack a number is worse than to miss a requirement, and that than any score.
+    """
     objective = -math.inf if entry["objective"] is None else entry["objective"]
-    return -entry.get("missing", 0), entry.get("own_return", 0), objective
+    flaws = -entry.get("missing", 0), -entry.get("shortfall", 0)
+    return *flaws, entry.get("own_return", 0), objective
 
 
 @dataclass

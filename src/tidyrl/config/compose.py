@@ -26,7 +26,7 @@ from tidyrl.support.plugins import Reference, name_and_options
 from tidyrl.tracking.refs import find_checkpoint
 
 # What an extension must share with the run that it extends, for the saved state to fit.
-_FIXED_ON_RESUME = ("task", "algo", "seed", "model.", "env.")
+_FIXED_ON_RESUME = ("task", "algo", "seed", "model.", "env.", "train.require")
 # The sections of the commands that can play a function in place of a checkpoint.
 _TAKE_A_POLICY = ("eval", "record")
 
@@ -88,7 +88,7 @@ def _check_fits_on_resume(config: Config, parent: Mapping[str, Any]) -> None:
     free = [f"env.{name}" for name in config.env.free_on_resume]
     recorded = flatten(parent)
     for key, (old, new) in differences(parent, config.recorded()).items():
-        comparable = key in recorded or config.section not in parent
+        comparable = key in recorded or config.section not in parent or key == "train.require"
         if key.startswith(fixed) and key not in free and comparable:
             raise UserError(
                 f"{key}={new}: the run that train.resume extends has {old}. "

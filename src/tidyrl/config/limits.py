@@ -7,6 +7,7 @@ from tidyrl.algorithms.config import AlgorithmConfig
 from tidyrl.config.run import phase_envs
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.spec import EnvSpec
+from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.chain import stacked_frames
 from tidyrl.support.console import warn
 from tidyrl.support.plugins import load_named
@@ -16,15 +17,23 @@ from tidyrl.training.config import RunConfig
 def check_trainable(config: RunConfig) -> None:
     config.env.check()
     hooks_of(config).check(config.env.num_envs, config.model)
-    if (name := (config.train.best_by or "return").removeprefix("-")) not in config.env.results():
-        raise UserError(
-            f"train.best_by: episodes report no {name!r}; env.metrics adds keys of info. "
-            + suggest(name, config.env.results())
-        )
+    check_result("train.best_by", (config.train.best_by or "return").removeprefix("-"), config.env)
+    for requirement in config.train.requirements:
+        check_result("train.require", requirement.name, config.env)
+    if config.train.require and not hooks_of(config).has_multipliers:
+        warn(f"algo={config.algo} does not train towards train.require. It only ranks checkpoints.")
     phase_envs(config)
     if config.train.phases and (last := config.train.phases[-1].step) >= config.train.total_steps:
         warn(f"train.phases: the run ends before the phase at step {last:,} begins.")
     check_memory(config)
+
+
+def check_result(key: str, name: str, env: EnvConfig) -> None:
+    if name not in env.results():
+        raise UserError(
+            f"{key}: episodes report no {name!r}; env.metrics adds keys of info. "
+            + suggest(name, env.results())
+        )
 
 
 def check_fit(config: RunConfig, spec: EnvSpec) -> None:

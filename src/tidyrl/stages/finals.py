@@ -112,6 +112,7 @@ def _row(group: Group) -> dict[str, Any]:
         "overrides": group.settings,
         "mean": float(scores.mean()) if group.is_whole else None,
         "scores": scores.tolist(),
+        "misses": group.unmet("validation"),
         "failed": len(group.that_are("failed")),
     }
 

@@ -12,6 +12,7 @@ from tidyrl.config.limits import check_trainable
 from tidyrl.config.overrides import as_tree, listed_values
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
+from tidyrl.core.requirements import unmet
 from tidyrl.stages.sweep import Sweep, SweepJob, raise_failures
 from tidyrl.support.console import readable, say
 
@@ -67,5 +68,7 @@ def _say_best(sweep: Sweep, finished: Sequence[JobReport]) -> None:
         score = f"{metric} {readable(best.validation.get(metric, math.nan))}"
         if share := best.missing_rate(metric):
             score += f", missing in {share:.0%} of episodes"
+        if missed := unmet(problem.requirements, best.validation):
+            score += f"; it misses {missed}, and no job meets all requirements"
         where = f" of {problem.name}" if len(problems) > 1 else ""
         say(f"Best on validation{where}: {best.name} ({score})")

@@ -8,9 +8,10 @@ from tidyrl.checkpoints.history import standing
 from tidyrl.checkpoints.output import Output
 from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, runs_in
 from tidyrl.core.errors import UserError
+from tidyrl.core.requirements import requirements_of, unmet
 from tidyrl.core.results import MISSING_RATE
 from tidyrl.provenance.identity import identity_of
-from tidyrl.support.console import readable, say
+from tidyrl.support.console import readable, say, warn
 from tidyrl.support.files import read_json, write_json
 from tidyrl.tracking.refs import find_run
 
@@ -45,6 +46,9 @@ def pick(refs: Sequence[str], out: Path, report: Path) -> None:
     for seed, share in lacking.items():
         say(f"Seed {seed} lacks it in {share:.0%} of the episodes.")
     say(f"Seed {best} is best. Files: {out}")
+    required = requirements_of(runs[best].record().settings["train"].get("require", ()))
+    if missed := unmet(required, results[best]):
+        warn(f"No seed meets train.require. The closest misses {missed}.")
 
 
 def _by_seed(runs: Sequence[RunFolder]) -> dict[int, RunFolder]:

@@ -30,6 +30,7 @@ from tidyrl.config.unused import warn_of_unused
 from tidyrl.config.yaml_files import out_of_date
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
+from tidyrl.core.requirements import unmet
 from tidyrl.models.determinism import torch_settings
 from tidyrl.provenance import machine
 from tidyrl.provenance.identity import Identity, identity_of, promise_of
@@ -163,6 +164,8 @@ def train(config: Config, job: Job) -> dict[str, Any]:
     say(f"Time, on {record.fingerprint['arithmetic']}: {', '.join(shares)}")
     say(f"Proof: {promise_of(record)}.")
     say(f"Best on validation, at step {best['step']:,}: {figures}\nFiles: {out}")
+    if missed := unmet(config.train.requirements, best["validation"]):
+        warn(f"No checkpoint meets train.require. The closest misses {missed}.")
     if not tracker.is_deleted:
         say(f"MLflow run {record.run_id}. To see it: {tracker.store.url_of(record.run_id)}")
     return summary | {"out": str(out)}

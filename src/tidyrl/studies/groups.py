@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tidyrl.core.errors import UserError, suggest
+from tidyrl.core.requirements import shortfall, unmet
 from tidyrl.core.results import mean_reported
 from tidyrl.core.step import Array
 from tidyrl.studies.problems import Problem
@@ -69,11 +70,30 @@ class Group:
         metric = self.problem.metric
         return all(metric in run.test for run in self.runs if metric in run.validation)
 
-    def standing(self) -> tuple[float, float, float]:
-        """Lower is better. To fail is worse than to lack a number, and that than any number."""
+    def required_means(self, split: Split) -> dict[str, float]:
+        """Over its runs, of each required result that all of them have in every episode."""
+        runs, means = self.that_are("finished"), {}
+        for name in (requirement.name for requirement in self.problem.requirements):
+            values = [getattr(run, split).get(name) for run in runs if not run.missing_rate(name)]
+            if runs and len(values) == len(runs) and None not in values:
+                means[name] = float(np.mean(values))
+        return means
+
+    def unmet(self, split: Split) -> str:
+        """The requirements that it misses, in words."""
+        return unmet(self.problem.requirements, self.required_means(split))
+
+    def standing(self) -> tuple[float, float, float, float]:
+        """Lower is better. From the worst: to fail, to lack a number, to miss a requirement."""
         scores = self.problem.sign * self.scores("validation")
         failed = len(self.that_are("failed")) / len(self.runs)
-        return failed, self.missing_rate, -mean_reported(scores) if len(scores) else np.inf
+        missed_by = shortfall(self.problem.requirements, self.required_means("validation"))
+        return (
+            failed,
+            self.missing_rate,
+            missed_by,
+            -mean_reported(scores) if len(scores) else np.inf,
+        )
 
 
 def without_superseded(results: Sequence[Result]) -> list[Result]:

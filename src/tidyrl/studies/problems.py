@@ -1,6 +1,6 @@
 """Sorting runs into problems. Scores can be compared within a problem, and never across.
 
-A problem is the env, the data and the score of validation and test.
+A problem is the env, the data, the score and the requirements of validation and test.
 """
 
 from collections import Counter
@@ -11,17 +11,20 @@ from typing import Any
 
 from tidyrl import builtin
 from tidyrl.core.errors import UserError, suggest
+from tidyrl.core.requirements import Requirement, requirements_of, shortfall
 from tidyrl.envs.config import EnvConfig
 from tidyrl.studies.results import PROBLEM_HASHES, Result
 from tidyrl.support.nested import as_typed, flatten, to_json
 from tidyrl.support.plugins import load_named
+
+REQUIRE = "train.require"
 
 
 @dataclass(eq=False)
 class Problem:
     # With a leading minus where lower is better.
     score: str
-    # By dotted key: its env settings, where they are not the default.
+    # By dotted key: its env settings, where they are not the default, and any requirements.
     settings: dict[str, Any]
     hashes: dict[str, str]
     runs: list[Result] = field(default_factory=list)
@@ -38,13 +41,18 @@ class Problem:
         return -1 if self.score.startswith("-") else 1
 
     @property
+    def requirements(self) -> list[Requirement]:
+        return requirements_of(self.settings.get(REQUIRE, ()))
+
+    @property
     def has_scores(self) -> bool:
         return any(self.metric in run.validation for run in self.runs)
 
-    def standing(self, run: Result) -> tuple[bool, float, float]:
-        """Lower is better. To lack a number is worse than any number."""
+    def standing(self, run: Result) -> tuple[bool, float, float, float]:
+        """Lower is better. To lack a number or to miss a requirement is worse than any score."""
         score = self.sign * run.validation.get(self.metric, 0)
-        return run.status != "finished", run.missing_rate(self.metric), -score
+        missed_by = shortfall(self.requirements, run.validation)
+        return run.status != "finished", run.missing_rate(self.metric), missed_by, -score
 
 
 def problem_settings(settings: Mapping[str, Any], score: str) -> dict[str, Any]:
@@ -55,7 +63,8 @@ def problem_settings(settings: Mapping[str, Any], score: str) -> dict[str, Any]:
     env = {k.removeprefix("env."): v for k, v in settings.items() if k.startswith("env.")}
     config, defaults = _config_of(str(env.get("kind")), "id" in env)
     deciding = config.problem_settings(env, score.removeprefix("-"))
-    return {f"env.{k}": v for k, v in deciding.items() if k not in defaults or v != defaults[k]}
+    own = {f"env.{k}": v for k, v in deciding.items() if k not in defaults or v != defaults[k]}
+    return own | ({REQUIRE: sorted(required)} if (required := settings.get(REQUIRE)) else {})
 
 
 @cache

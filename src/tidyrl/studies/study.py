@@ -131,7 +131,10 @@ def _verdicts(ranked: Sequence[Sequence[Group]], level: float) -> dict[Split, Ve
 def contender(groups: Sequence[Group], split: Split) -> Contender:
     failed = sum(len(group.that_are("failed")) for group in groups)
     lacking = np.mean([group.missing_rate for group in groups])
-    flaw = f"lacks a number in {lacking:.0%} of its episodes" if lacking else ""
+    missed = " and ".join(filter(None, (group.unmet(split) for group in groups)))
+    flaw = f"misses {missed}" if missed else ""
+    if lacking:
+        flaw = f"lacks a number in {lacking:.0%} of its episodes"
     if failed:
         flaw = f"failed in {failed} of {sum(len(group.runs) for group in groups)} runs"
     return Contender(
@@ -215,6 +218,6 @@ def _normalised(scores: Array, zero: float, one: float) -> Array:
     return (scores - zero) / (one - zero) if one != zero else np.ones_like(scores)
 
 
-def _standing(method: Method) -> tuple[float, float, float]:
-    failed, lacking, _ = np.mean([group.standing() for group in method.groups], axis=0)
-    return failed, lacking, -float(interquartile_mean(method.scores["validation"]))
+def _standing(method: Method) -> tuple[float, float, float, float]:
+    failed, lacking, missed_by, _ = np.mean([group.standing() for group in method.groups], axis=0)
+    return failed, lacking, missed_by, -float(interquartile_mean(method.scores["validation"]))

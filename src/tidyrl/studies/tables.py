@@ -31,6 +31,10 @@ def result_rows(ranking: Ranking) -> list[Row]:
             row |= _mean("mean", scores) | _iqm("iqm", [scores])
         if group.missing_rate:
             row["missing_rate"] = group.missing_rate
+        for split in ranking.verdicts:
+            row |= {f"{split}/{name}": mean for name, mean in group.required_means(split).items()}
+        if ranking.problem.requirements:
+            row["misses"] = group.unmet("validation")
         rival = ranking.groups[0 if rank else 1] if len(ranking.groups) > 1 else None
         if rival and group.is_whole and rival.is_whole:
             theirs = rival.scores("validation")
@@ -140,6 +144,7 @@ def result_table(rows: Sequence[Row]) -> Table:
         ],
         "IQM": [estimate(row, "iqm") for row in rows],
         "P(beats best other)": [_chance(row) for row in rows],
+        "misses": [row.get("misses") or "-" for row in rows],
         "test mean": [estimate(row, "test_mean") + _share_tested(row) for row in rows],
     }
     return _table(columns)

@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 Space = Mapping[str, BaseDistribution]
 # What ranks a trial, as `checkpoints.history.standing` does a checkpoint. The score comes last.
 Standing = tuple[float, ...]
-WORST: Standing = (-math.inf,) * 3
+WORST: Standing = (-math.inf,) * 4
 # A sampler may keep proposing what has been tried. After this many times, chance takes over.
 _REPEATS = 3
 
@@ -92,7 +92,7 @@ class Trials:
 
     def _to_optuna(self, trial: Trial) -> FrozenTrial:
         """A failed trial counts as the worst of those stopped, so that the sampler avoids it."""
-        scores = [standing[-1] if standing[0] == 0 else -math.inf for standing in trial.standings]
+        scores = [-math.inf if any(standing[:2]) else standing[-1] for standing in trial.standings]
         return create_trial(
             state=TrialState.COMPLETE if trial.is_complete else TrialState.PRUNED,
             value=scores[-1],

@@ -99,6 +99,7 @@ def assemble(
                 group=group,
                 filters=config.env.filters,
                 bare_spec=TypeAdapter(EnvSpec).validate_python(facts["bare_spec"]),
+                requirements=settings.requirements,
             )
             learner = algorithm(config.algorithm, setup)
             makers = load_callbacks(() if group.rank else settings.callbacks)
@@ -119,6 +120,8 @@ def assemble(
                 nullcontext, validation_env := envs_alive.enter_context(closing(make()))
             )
         validator = Validator(borrow, settings.validation_episodes, signals)
+        if setup.lagrangian:
+            validator.listeners.append(setup.lagrangian.note_validation)
         checkpoints = _checkpoint_store(run, record, settings, into or run.path)
         traces = {"training": collector.trace, "validation": validator.trace}
         training = Training(

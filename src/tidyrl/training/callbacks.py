@@ -44,9 +44,9 @@ class RunView:
     def objectives(self) -> list[float]:
         """train.best_by in each validation so far, negated if lower is better.
 
-        It is minus infinity where any episode lacked that number.
+        It is minus infinity where any episode lacked that number, or a requirement was missed.
         """
-        return [-math.inf if each[0] else each[-1] for each in self.standings]
+        return [-math.inf if any(each[:2]) else each[-1] for each in self.standings]
 
     def log_metric(self, name: str, value: float) -> None:
         """It joins the curves, whose every point is the mean since the one before."""

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
 
 from tidyrl import builtin
+from tidyrl.core.requirements import Requirement, requirements_of
 from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.nested import from_json, to_json
@@ -37,6 +38,9 @@ class TrainConfig:
     # The episode result that picks the best checkpoint; by default the task's score.
     # With a leading minus, as in -length, lower is better.
     best_by: str | None = None
+    # Bounds on the means of episode results, as in "min_service>=0.95". Training aims at them, and
+    # a checkpoint that meets them beats any that does not.
+    require: tuple[str, ...] = ()
     # Stop once validation reaches this value of `best_by`.
     stop_at: float | None = None
     # Stop after this many validations without a new best.
@@ -54,6 +58,13 @@ class TrainConfig:
     resume: str | None = None
     # A run whose best weights this one starts from.
     init_from: str | None = None
+
+    def __post_init__(self) -> None:
+        requirements_of(self.require)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return requirements_of(self.require)
 
     @property
     def torch_threads(self) -> int:
@@ -94,4 +105,7 @@ class RunConfig:
     def recorded(self) -> dict[str, Any]:
         """What a run's record holds of it."""
         names = ["task", "algo", "experiment"] if self.experiment else ["task", "algo"]
-        return self.plain(*names, "seed", "device", "env", "model", self.section, "train")
+        values = self.plain(*names, "seed", "device", "env", "model", self.section, "train")
+        if not self.train.require:
+            del values["train"]["require"]
+        return values

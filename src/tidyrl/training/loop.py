@@ -14,6 +14,7 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Learner, Tracker
 from tidyrl.core.record import Record
+from tidyrl.core.requirements import shortfall
 from tidyrl.core.results import MISSING_RATE, WRAPPED_RETURN, means_of
 from tidyrl.core.seeding import stream
 from tidyrl.envs.trace import Trace, Turns
@@ -200,6 +201,8 @@ class Training:
         name, validation = self.best_by.removeprefix("-"), entry["validation"]
         if missing := validation.get(name + MISSING_RATE, 0):
             entry["missing"] = missing
+        if missed_by := shortfall(self.config.requirements, validation):
+            entry["shortfall"] = missed_by
         if name in validation:
             entry["objective"] = validation[name] if name == self.best_by else -validation[name]
         elif missing == 1:

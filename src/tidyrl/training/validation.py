@@ -29,6 +29,8 @@ class Validator:
         """A validation is abandoned as soon as any of `signals` has arrived."""
         self.borrow_env, self.episodes, self.signals = borrow_env, episodes, signals
         self.warn_once, self.trace = cache(warn), Trace()
+        # Each is given the means of every validation that is completed.
+        self.listeners: list[Callable[[dict[str, float]], None]] = []
 
     def means(self, policy: Policy) -> dict[str, float] | None:
         """The mean of each episode result, unless it was abandoned."""
@@ -40,7 +42,10 @@ class Validator:
             self.trace.clear()
             return None
         warn_of_missing(table, self.warn_once)
-        return means_of(episode_record([table], prefix=""))
+        means = means_of(episode_record([table], prefix=""))
+        for listener in self.listeners:
+            listener(means)
+        return means
 
 
 def validation_rows(task: Task, episodes: int) -> int:

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tidyrl.algorithms.common.lagrangian import Costs, priced
 from tidyrl.core.protocols import State
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import LIFE_LOST, RESTARTING, Array, Observation, Step
@@ -50,8 +51,13 @@ def blank_transitions(spec: EnvSpec, size: int) -> Transitions:
 
 
 class ReplayBuffer:
-    def __init__(self, spec: EnvSpec, size: int, num_envs: int, frames: int = 1) -> None:
-        """`frames` is how many of the env's observations are stacked in each of `spec`."""
+    def __init__(
+        self, spec: EnvSpec, size: int, num_envs: int, frames: int = 1, costs: int = 0
+    ) -> None:
+        """`frames` is how many of the env's observations are stacked in each of `spec`.
+
+        A step may have `costs`, which are taken off its reward at the `prices` of the moment.
+        """
         self.spec, self.size, self.frames = spec, size, frames
         self.block = max(size // BLOCKS, SMALLEST_BLOCK)
         # How far back a slot's frames can lie. Each step takes at most two slots for a row.
@@ -70,6 +76,9 @@ class ReplayBuffer:
         self.discrete = column(np.int64, len(spec.action.branches))
         self.continuous = column(np.float32, len(spec.action.low))
         self.reward, self.terminated = column(np.float32), column(bool)
+        self.costs, self.prices = column(np.float32, len(Costs._fields), costs), np.zeros(costs)
+        # What each step is charged: its own costs, and once its episode has ended, those of that.
+        self.charged = column(np.float32, costs)
         self.previous, self.following = column(np.int64), column(np.int64)
         # How many slots there have been, and each row's latest.
         self.count, self.latest = 0, np.zeros(num_envs, np.int64)
@@ -80,8 +89,9 @@ class ReplayBuffer:
         at = self._append(rows, observation, action_mask)
         self.previous[at] = self.latest[rows]
         self.discrete[at] = self.continuous[at] = self.reward[at] = self.terminated[at] = 0
+        self.costs[at] = 0
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Step, costs: Costs | None = None) -> None:
         """A row that only restarted has taken no step, and will `begin` again."""
         info, (discrete, continuous) = step.info, step.action
         rows = ~info[RESTARTING] if RESTARTING in info else _ALL
@@ -92,6 +102,19 @@ class ReplayBuffer:
         self.following.put(previous % self.capacity, self.latest[rows])
         self.discrete[at], self.continuous[at] = discrete[rows], continuous[rows]
         self.reward[at], self.terminated[at] = step.reward[rows], ended[rows]
+        if costs is not None:
+            self.costs[at] = np.stack(costs, axis=1)[rows]
+            self._charge(self.latest[rows], self.count - self.capacity)
+
+    def _charge(self, slots: Array, oldest: int) -> None:
+        """Every step pays its episode's costs, since no observation need show what led to them."""
+        of_step, of_episode = self.costs[slots % self.capacity].swapaxes(0, 1)
+        self.charged[slots % self.capacity] = of_step
+        for index in np.flatnonzero(of_episode.any(axis=1)):
+            slot = slots[index]
+            while slot >= oldest and (before := self.previous[slot % self.capacity]) != slot:
+                self.charged[slot % self.capacity] += of_episode[index]
+                slot = before
 
     def _append(self, rows: _Rows, observation: Observation, action_mask: Array) -> _Rows:
         """Gives these rows new slots, and returns their places in the ring."""
@@ -149,6 +172,8 @@ class ReplayBuffer:
                 going &= (self.following[at] != _NONE) & ~self.terminated[at]
                 at = np.where(going, self.following[at] % self.capacity, at)
             reward += going * discount * self.reward[at].clip(-limit, limit)
+            if len(self.prices):
+                reward -= going * discount * priced(self.charged[at], self.prices)
             discount[going] *= np.float32(gamma)
         discount[self.terminated[at]] = 0
         return at, reward, discount
@@ -165,10 +190,11 @@ class ReplayBuffer:
         }
 
     def _columns(self) -> dict[str, Array]:
-        """All but `following`, which changes, and follows from `previous`."""
+        """All but `following` and `charged`, which change, and follow from the others."""
         names = ("action_mask", "discrete", "continuous", "reward", "terminated", "previous")
         observation = {f"observation.{name}": each for name, each in self.observation.items()}
-        return observation | {name: getattr(self, name) for name in names}
+        costs = {"costs": self.costs} if len(self.prices) else {}
+        return observation | {name: getattr(self, name) for name in names} | costs
 
     def _block(self, first: int, end: int) -> dict[str, Array]:
         """Views of the ring."""
@@ -200,5 +226,7 @@ class ReplayBuffer:
             slots, previous = np.arange(first, end), block["previous"]
             linked = (oldest <= previous) & (previous < slots)
             self.following[previous[linked] % self.capacity] = slots[linked]
+            if len(self.prices):
+                self._charge(slots, oldest)
             if end - first == self.block:
                 self.pieces[first] = Piece(block.copy, piece.sha256)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from tidyrl.algorithms.algorithm import Setup
+from tidyrl.algorithms.common.lagrangian import Lagrangian
 from tidyrl.algorithms.common.replay_buffer import ReplayBuffer, Transitions
 from tidyrl.algorithms.common.replay_config import ReplayConfig
 from tidyrl.core.protocols import State
@@ -22,6 +23,7 @@ class _Explorer(NamedTuple):
 
     buffer: ReplayBuffer
     explore: Explore
+    lagrangian: Lagrangian | None
 
     def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
         if 1 in first.tobytes():
@@ -29,14 +31,17 @@ class _Explorer(NamedTuple):
         return self.explore(observation, action_mask)
 
     def observe(self, step: Step) -> None:
-        self.buffer.add(step)
+        self.buffer.add(step, self.lagrangian.costs(step) if self.lagrangian else None)
 
 
 class ReplayCollector:
     def __init__(self, setup: Setup, config: ReplayConfig) -> None:
         self.collector, self.config = setup.collector, config
         spec, rows = self.collector.spec, self.collector.num_envs
-        self.buffer = ReplayBuffer(spec, config.buffer_size, rows, stacked_frames(setup.filters))
+        frames, costs = stacked_frames(setup.filters), len(setup.requirements)
+        self.buffer = ReplayBuffer(spec, config.buffer_size, rows, frames, costs)
+        # It prices the buffer's costs as they are drawn, and gives `metrics` at each iteration.
+        self.lagrangian, self.metrics = setup.lagrangian, dict[str, float]()
         self.rng, self.warm_start = setup.rng("replay"), setup.warm_start
 
     @property
@@ -49,8 +54,14 @@ class ReplayCollector:
         config, runner = self.config, self.collector.runner
         target = (config.gamma, config.n_steps, config.reward_clip)
         end = runner.steps + SHORTEST_ITERATION
+        if self.lagrangian:
+            # A new price reaches the whole buffer at once, so the gain must fall for it to settle.
+            left = max(1 - runner.steps / self.lagrangian.total_steps, 0.25)
+            self.metrics = self.lagrangian.update(gain=left * left)
+            self.buffer.prices = self.lagrangian.prices
+        explorer = _Explorer(self.buffer, explore, self.lagrangian)
         while (before := runner.steps) < end:
-            self.collector.collect(_Explorer(self.buffer, explore), config.rollout_steps)
+            self.collector.collect(explorer, config.rollout_steps)
             due = self._updates_by(runner.steps) - self._updates_by(before)
             yield from self.buffer.minibatches(due, config.minibatch_size, self.rng, *target)
 
@@ -58,8 +69,11 @@ class ReplayCollector:
         return math.floor(max(step - self.config.learning_starts, 0) * self.config.updates_per_step)
 
     def state_dict(self) -> State:
-        return {"buffer": self.buffer.state_dict(), "rng": self.rng.bit_generator.state}
+        state = {"buffer": self.buffer.state_dict(), "rng": self.rng.bit_generator.state}
+        return state | ({"lagrangian": self.lagrangian.state_dict()} if self.lagrangian else {})
 
     def load_state_dict(self, state: State) -> None:
         self.buffer.load_state_dict(state["buffer"])
         self.rng.bit_generator.state = state["rng"]
+        if self.lagrangian:
+            self.lagrangian.load_state_dict(state["lagrangian"])

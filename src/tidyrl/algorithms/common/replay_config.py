@@ -36,6 +36,7 @@ class ReplayConfig(AlgorithmConfig):
     # Whether to run the network's arithmetic compiled, where the model allows it.
     fast_path: bool = True
 
+    has_multipliers = True
     section: ClassVar[str] = ""
     fixed_on_resume: ClassVar[tuple[str, ...]] = ("buffer_size",)
 

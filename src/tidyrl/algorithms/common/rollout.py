@@ -49,9 +49,17 @@ class Rollout:
     def ended(self) -> Array:
         return self.terminated | self.truncated
 
-    def batch(self, advantage: Array) -> "Batch":
-        """All its samples. The critic's target is the advantage plus the old value."""
-        advantage = np.where(self.restarting, np.float32(0), np.asarray(advantage, np.float32))
+    def batch(self, advantage: Array, extra: Array | None = None) -> "Batch":
+        """All its samples. The critic's target is the advantage plus the old value.
+
+        The policy's advantage also has any `extra`.
+        """
+
+        def counted(values: Array) -> Array:
+            return np.where(self.restarting, np.float32(0), np.asarray(values, np.float32))
+
+        advantage = counted(advantage)
+        for_policy = advantage if extra is None else counted(advantage + extra)
 
         def flat(array: Any) -> Tensor:
             return array.reshape(advantage.size, *array.shape[2:])
@@ -62,7 +70,7 @@ class Rollout:
             discrete=flat(self.to_device(self.discrete)),
             continuous=flat(self.to_device(self.continuous)),
             log_prob=flat(self.log_prob),
-            advantage=flat(self.to_device(advantage)),
+            advantage=flat(self.to_device(for_policy)),
             target=flat(self.to_device(advantage + self.value)),
             memory=flat(self.memory),
             first=flat(self.to_device(self.first)),

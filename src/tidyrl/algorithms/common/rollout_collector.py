@@ -4,6 +4,7 @@ import numpy as np
 
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.backend import TorchBackend
+from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.algorithms.common.rollout import DeviceArray, Rollout
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
@@ -26,6 +27,8 @@ class RolloutCollector:
         self.values = to_device(np.zeros((2, steps, rows), np.float32))
         self.memory, self.remembers = to_device(np.zeros((rows, width), np.float32)), width > 0
         self.noise, self.time = RowNoise(setup.rng("actions"), rows), 0
+        self.lagrangian = setup.lagrangian
+        self.costs = Costs(*np.zeros((2, steps, rows, len(setup.requirements))))
 
     def collect(self) -> Rollout:
         """`steps` steps in every row. The next call fills the same buffers."""
@@ -60,6 +63,8 @@ class RolloutCollector:
         self.time += 1
         rollout.reward[t] = step.reward
         rollout.terminated[t], rollout.truncated[t] = step.terminated, step.truncated
+        if self.lagrangian:
+            self.costs.of_step[t], self.costs.of_episode[t] = self.lagrangian.costs(step)
         if LIFE_LOST in step.info:
             rollout.terminated[t] |= step.info[LIFE_LOST]
         if RESTARTING in step.info:
@@ -77,10 +82,13 @@ class RolloutCollector:
     def state_dict(self) -> State:
         """The state between two rollouts."""
         memory = self.backend.to_host([self.memory])[0]
-        return {"noise": self.noise.state_dict(), "memory": memory}
+        state = {"noise": self.noise.state_dict(), "memory": memory}
+        return state | ({"lagrangian": self.lagrangian.state_dict()} if self.lagrangian else {})
 
     def load_state_dict(self, state: State) -> None:
         if "noise" in state:  # Format 1 had one stream for all rows. Theirs then start afresh.
             self.noise.load_state_dict(state["noise"])
         self.memory = self.backend.to_device(state["memory"].copy())
+        if self.lagrangian:
+            self.lagrangian.load_state_dict(state["lagrangian"])
         self.backend.follow_normaliser()

@@ -34,7 +34,8 @@ class DQN(Algorithm):
 
     def learn(self) -> dict[str, Any]:
         lr, epsilon = self.config.lr * self.lr_factor(self.progress), self.epsilon
-        return self.updater.fit(self.minibatches(), lr) | {"dqn/epsilon": epsilon}
+        metrics = self.updater.fit(self.minibatches(), lr)
+        return metrics | self.replay.metrics | {"dqn/epsilon": epsilon}
 
     def minibatches(self) -> Iterator[Transitions]:
         """Collect, and draw from the buffer. Now and then the target network catches up."""

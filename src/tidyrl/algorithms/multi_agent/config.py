@@ -19,6 +19,7 @@ class MultiAgentConfig(PPOConfig):
     pool_share: float = bounded(0.5, ge=0, le=1)
 
     fixed_on_resume, own_model = ("pool_size",), True
+    has_multipliers = False
 
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
         unused = super().unused_keys(env, model, spec)

@@ -1,6 +1,7 @@
 """PPO's settings."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tidyrl.algorithms.common.schedules import check_schedule_name
 from tidyrl.algorithms.config import AlgorithmConfig, can_compile
@@ -52,6 +53,7 @@ class PPOConfig(AlgorithmConfig):
     # Whether to run the network's arithmetic compiled, where the model allows it.
     fast_path: bool = True
 
+    has_multipliers: ClassVar[bool] = True
     for_warm_start = ("ppo.critic_warm_up",)
 
     def __post_init__(self) -> None:

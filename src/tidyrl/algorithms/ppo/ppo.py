@@ -8,6 +8,7 @@ from tidyrl.algorithms.common.advantages import (
     estimate_advantages,
     explained_variance,
 )
+from tidyrl.algorithms.common.lagrangian import priced
 from tidyrl.algorithms.common.rollout_collector import RolloutCollector
 from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.ppo.compiled_gradients import CompiledGradients
@@ -47,6 +48,10 @@ class PPO(Algorithm):
         reward, value, ended = rollout.reward, rollout.value, rollout.ended
         if config.reward_clip is not None:
             reward = reward.clip(-config.reward_clip, config.reward_clip)
+        lagrangian, costs = self.rollouts.lagrangian, self.rollouts.costs
+        metrics = lagrangian.update() if lagrangian else {}
+        if lagrangian:
+            reward = reward - priced(costs.of_step, lagrangian.prices)
         if config.scale_rewards:
             reward = self.reward_scale(reward, ended)
 
@@ -54,13 +59,16 @@ class PPO(Algorithm):
         advantage = estimate_advantages(
             reward, value, rollout.next_value, ended, config.gamma, config.gae_lambda
         )
-        samples = rollout.batch(advantage)
+        extra = None
+        if lagrangian:
+            extra = lagrangian.episode_advantage(advantage, costs.of_episode, ended)
+        samples = rollout.batch(advantage, extra)
 
         # Update. The normaliser moves first, so that the weights are fitted to what they will meet.
         if self.steps > self.warm_up.steps:
             self.backend.update_normaliser(samples.observation)
         with self.warm_up.damping(self.steps):
-            metrics = update(self.gradients, samples, lr, clip, self.update_rng, len(reward))
+            metrics |= update(self.gradients, samples, lr, clip, self.update_rng, len(reward))
         return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
 
     @classmethod

@@ -41,7 +41,7 @@ class SAC(Algorithm):
     def learn(self) -> dict[str, Any]:
         """Collect, draw from the buffer, and update."""
         lr = self.config.lr * self.lr_factor(self.progress)
-        return self.updater.fit(self.replay.minibatches(self.explore), lr)
+        return self.updater.fit(self.replay.minibatches(self.explore), lr) | self.replay.metrics
 
     def explore(self, observation: Observation, action_mask: Array) -> Action:
         """At first evenly within the bounds, and then as the policy draws."""

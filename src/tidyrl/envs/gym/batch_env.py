@@ -85,6 +85,7 @@ class BatchAdapter(Batched):
     def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
         seeds = episode_seeds(self.split, self.seed, episodes, rows)
         self.lengths[rows] = 0
+        self.metrics.reset(rows)
         self.running = self.running | rows
         return self._view(self.call(self.env.reset, rows, seeds))
 
@@ -98,7 +99,7 @@ class BatchAdapter(Batched):
         truncated = self.advance()
         self.running = rows & ~(terminated | truncated)
         reward = np.where(rows, self.checked("rewards", reward, np.float64), 0)
-        self.metrics.reset(slice(None))
+        self.metrics.forget(slice(None))
         for name in info.keys() & self.metrics.names:
             self.metrics.take(name, slice(None), self.checked(name, info[name], None))
         reports = self.metrics.reports()

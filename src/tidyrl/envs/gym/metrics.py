@@ -9,6 +9,8 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.results import IS_FLAG, false_if_absent
 from tidyrl.core.step import Array
 
+SUM = "_sum"
+
 
 class Metrics:
     def __init__(
@@ -18,12 +20,21 @@ class Metrics:
 
         `own` are further keys, which tidyrl's wrappers give at every step.
         """
-        self.names = (*names, *own)
-        self.values = {name: np.full(rows, np.nan) for name in self.names}
+        self.values = {name: np.full(rows, np.nan) for name in (*names, *own)}
+        # NAME_sum adds up the values of NAME, unless the env gives a key of that very name.
+        self.sums = {name.removesuffix(SUM): name for name in names if name.endswith(SUM)}
+        self.totals = {name: np.full(rows, np.nan) for name in self.sums.values()}
+        self.names = tuple(dict.fromkeys([*self.values, *self.sums]))
         self.flags = {name for name in names if name in flags or name.startswith("is_")}
         self.is_flag = {name: np.zeros(rows, bool) for name in names if name not in self.flags}
 
     def reset(self, rows: Array | slice) -> None:
+        self.forget(rows)
+        for totals in self.totals.values():
+            totals[rows] = np.nan
+
+    def forget(self, rows: Array | slice) -> None:
+        """The last values, and not the sums."""
         for values in self.values.values():
             values[rows] = np.nan
         for is_flag in self.is_flag.values():
@@ -31,7 +42,12 @@ class Metrics:
 
     def take(self, name: str, rows: Array | slice, given: Any) -> None:
         try:
-            self.values[name][rows] = given
+            if name in self.values:
+                self.values[name][rows] = given
+            if name in self.sums:
+                totals, more = self.totals[self.sums[name]], np.asarray(given, float)
+                added = np.nan_to_num(totals[rows]) + more
+                totals[rows] = np.where(np.isnan(more), totals[rows], added)
         except (TypeError, ValueError):
             raise UserError(f"env.metrics: info[{name!r}] is not one number.") from None
         if name in self.is_flag:
@@ -40,6 +56,8 @@ class Metrics:
     def reports(self) -> dict[str, Array]:
         reports = {}
         for name, values in self.values.items():
+            if name in self.totals:
+                values = np.where(np.isnan(values), self.totals[name], values)
             reports[name] = false_if_absent(values) if name in self.flags else values.copy()
             if name in self.is_flag:
                 reports[name + IS_FLAG] = self.is_flag[name].copy()

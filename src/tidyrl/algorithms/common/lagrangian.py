@@ -1,0 +1,159 @@
+"""Training towards train.require, with a multiplier for each requirement (Stooke et al., 2020).
+
+An episode's costs add up to its required metric, and the learner sees the reward less the priced
+costs. A controller raises each price while training's episodes miss the requirement, and lowers it
+while they meet it:
+
+    I = max(I + K_I * error, 0)        multiplier = max(K_P * error + I, 0)
+
+So that no gain needs tuning, the error is in units of the metric's own spread, and the price is
+exp(multiplier) - 1 in units of the reward. Their derivative term is here a part of the error, which
+is of where the metric is heading. So I stops growing while a slow policy is still on its way.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tidyrl.core import sums
+from tidyrl.core.requirements import Requirement
+from tidyrl.core.step import Array, Step
+from tidyrl.envs.runner import Runner
+from tidyrl.kernels.maths import exp_each
+from tidyrl.support.stateful import Stateful
+
+PROPORTIONAL_GAIN, INTEGRAL_GAIN, LARGEST_INTEGRAL = 0.25, 20.0, 7.0
+# Time is a share of the run. An update counts as no more than the first, the trend is over the
+# second, and the error is of what that trend gives after the third.
+LONGEST_UPDATE, TREND, LOOK_AHEAD = 0.005, 0.05, 0.1
+# It aims this many standard deviations inside the bound, since new episodes will differ.
+MARGIN = 0.5
+# The latest episodes, by which the controller goes.
+WINDOW = 32
+
+
+class Costs(NamedTuple):
+    """[..., K] for K requirements. A higher cost is worse."""
+
+    # For a metric that comes during an episode: its change in this step.
+    of_step: Array
+    # For one that comes only at the end: there, its excess over the bound.
+    of_episode: Array
+
+
+class Lagrangian(Stateful):
+    checkpointed = (
+        *("so_far", "is_stepwise", "recent", "sizes"),
+        *("usual", "swing", "gap", "integral", "multipliers", "updated_at"),
+    )
+
+    def __init__(
+        self, requirements: Sequence[Requirement], runner: Runner, total_steps: int
+    ) -> None:
+        self.requirements, self.runner, self.total_steps = requirements, runner, total_steps
+        self.signs = np.array([each.sign for each in requirements], float)
+        self.bounds = np.array([each.bound for each in requirements])
+        count = len(requirements)
+        # Each metric's last value in the running episodes, and whether any came before an end.
+        self.so_far = np.zeros((len(runner.lengths), count))
+        self.is_stepwise = np.zeros(count, bool)
+        # [episodes, K]: the excess of the latest ones.
+        self.recent = np.zeros((0, count))
+        # For the reward and then each cost: the sum of its sizes, and how many were not 0.
+        self.sizes = np.zeros((2, 1 + count))
+        # Moving averages of the excess, and of how far it is from that.
+        self.usual, self.swing = np.zeros(count), np.zeros(count)
+        # By how much the greedy policy's excess in validation is above that of training's episodes.
+        self.gap = np.zeros(count)
+        self.integral, self.multipliers, self.updated_at = np.zeros(count), np.zeros(count), 0
+
+    def costs(self, step: Step) -> Costs:
+        """Call it after every step."""
+        runner, done = self.runner, step.done
+        results = {"return": runner.returns, "length": runner.lengths, **step.info}
+        values = np.stack([results[each.name] for each in self.requirements], axis=1, dtype=float)
+        is_given, excess = np.isfinite(values), self.signs * (values - self.bounds)
+        self.is_stepwise |= is_given[~done].any(axis=0)
+        self.so_far[runner.lengths <= 1] = 0
+        costs = Costs(
+            np.where(is_given & self.is_stepwise, self.signs * (values - self.so_far), 0),
+            np.where(is_given & ~self.is_stepwise, excess, 0),
+        )
+        self.so_far = np.where(is_given, values, self.so_far)
+        sizes = np.abs(np.column_stack([step.reward, costs.of_step + costs.of_episode]))
+        self.sizes += sums.total(sizes, axis=0), np.count_nonzero(sizes, axis=0)
+        if done.any():
+            self.recent = np.vstack([self.recent, excess[done & is_given.all(axis=1)]])[-WINDOW:]
+        return costs
+
+    def update(self, gain: float = 1.0) -> dict[str, float]:
+        """One step of the controller, with a factor on K_I. Returns the metrics to log."""
+        if len(self.recent):
+            errors, time = self._errors()
+            # What has built up is let go the sooner, the more there is of it.
+            rates = gain * INTEGRAL_GAIN * np.where(errors < 0, np.maximum(self.integral, 1), 1)
+            self.integral = np.clip(self.integral + rates * time * errors, 0, LARGEST_INTEGRAL)
+            self.multipliers = np.maximum(PROPORTIONAL_GAIN * errors + self.integral, 0)
+        pairs = zip(self.requirements, self.multipliers.tolist(), strict=True)
+        return {f"multiplier/{each.name}": multiplier for each, multiplier in pairs}
+
+    def note_validation(self, means: Mapping[str, float]) -> None:
+        """Requirements are for the greedy policy, and training plays an exploring one."""
+        if len(self.recent):
+            excess, spread = self._moments()
+            values = np.array([means.get(each.name, np.nan) for each in self.requirements])
+            gap = np.clip(self.signs * (values - self.bounds) - excess, -spread, 2 * spread)
+            self.gap = np.where(np.isnan(gap), self.gap, (self.gap + gap) / 2)
+
+    def _errors(self) -> tuple[Array, float]:
+        """From -1 to 1, and the time since the last ones."""
+        (excess, spread), steps = self._moments(), self.runner.steps
+        time = min((steps - self.updated_at) / self.total_steps, LONGEST_UPDATE)
+        if not self.updated_at:
+            self.usual = excess
+        change, self.updated_at = excess - self.usual, steps
+        self.usual = self.usual + change * time / TREND
+        self.swing = self.swing + (np.abs(change) - self.swing) * time / TREND
+        # A rare event's spread is far larger than its bound, which must stay within reach.
+        margin = np.minimum(MARGIN * spread, np.abs(self.bounds) / 2)
+        heading = excess + self.gap + margin + change * LOOK_AHEAD / TREND
+        return np.clip(heading / np.maximum(spread + 2 * self.swing, 1e-300), -1, 1), time
+
+    def _moments(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation of the latest episodes' excess."""
+        columns = self.recent.T
+        return np.array([*map(sums.mean, columns)]), np.sqrt([*map(sums.variance, columns)])
+
+    @property
+    def weights(self) -> Array:
+        """Of each cost beside the reward, if both are of the same size."""
+        return exp_each(self.multipliers) - 1
+
+    @property
+    def prices(self) -> Array:
+        """The reward that a unit of each cost is worth."""
+        typical = np.where(self.sizes[1] > 0, self.sizes[0] / np.maximum(self.sizes[1], 1), 1)
+        return self.weights * typical[0] / typical[1:]
+
+    def episode_advantage(self, advantage: Array, costs: Array, ended: Array) -> Array:
+        """What to add to a rollout's advantages, [T, N], for its costs `of_episode`.
+
+        A discount would credit such a cost to the last few steps alone. So every step of the
+        episode gets its standardised value, at the size of the reward's advantages.
+        """
+        extra, size = np.zeros(advantage.shape), np.sqrt(sums.variance(advantage))
+        steps = np.where(ended, np.arange(len(ended))[:, None], len(ended))
+        ends = np.minimum.accumulate(steps[::-1])[::-1]  # where each step's episode ends
+        has_end, ends = ends < len(ended), np.minimum(ends, len(ended) - 1)
+        for index in np.flatnonzero(~self.is_stepwise & (self.multipliers > 0)):
+            mean, spread = (moment[index] for moment in self._moments())
+            if spread:
+                own = np.take_along_axis(costs[..., index], ends, axis=0)
+                extra -= has_end * (own - mean) / spread * self.weights[index] * (size or 1)
+        return extra
+
+
+def priced(costs: Array, prices: Array) -> Array:
+    """[..., K] costs as reward."""
+    return sums.total(costs * prices, axis=-1).astype(np.float32)
