@@ -39,6 +39,7 @@ stages:
       - artifacts/eval/metrics.json:
           cache: false
       - artifacts/eval/episodes.csv
+      - artifacts/eval/steps.csv
       - artifacts/eval/pictures
 
   export:

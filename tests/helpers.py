@@ -46,7 +46,7 @@ VACUUM = (
     "env.train_map_count=2",
     "env.held_out_map_count=2",
 )
-QUICK_EVAL = ("eval.episodes=3", "eval.replay=false")
+QUICK_EVAL = ("eval.episodes=3", "eval.replay=false", "eval.explain=false")
 
 
 # The same iterations and checkpoints, for each of the other algorithms.

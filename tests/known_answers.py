@@ -47,19 +47,19 @@ RUNS = {
 }
 # The last weights' hash, and one of all the checkpoints' states, validations and curves.
 ANSWERS = {
-    "cartpole": ("581c8edb8c1caa66", "b285573d3e7b7b9e"),
-    "pendulum": ("ad879965f5ef88d7", "49f6e6f1cd0a863f"),
+    "cartpole": ("581c8edb8c1caa66", "4eb7dc229a0af07a"),
+    "pendulum": ("ad879965f5ef88d7", "9d17ac8ff15a7936"),
     "vacuum": ("9f26eaca88ad0659", "5a7802bb8b1a13bc"),
-    "lstm": ("360852df982d89a9", "9eeea8a112fec97b"),
-    "gru": ("2a0e59a6aa936e29", "6c6327c2b7859ce6"),
+    "lstm": ("360852df982d89a9", "885dcae492f3eee2"),
+    "gru": ("2a0e59a6aa936e29", "08492ac3744ccc8b"),
     "pgpe": ("8fc2db83e7a8c80f", "6ae6489018126b15"),
     "rwr": ("7e341f5224bfe6df", "decd79c6c18d52df"),
     "reps": ("86b5fa7b451af6b5", "4543bb9fedff96a5"),
     "eppo": ("257b550b04243211", "cad2af0595935e6f"),
-    "dqn": ("da4d18cba5827d49", "e0cf2da6b3bf7816"),
-    "sac": ("293b15dd64aeb76c", "215eb75b273317b6"),
-    "bc": ("fbfaa631fc89f515", "de001aa3660704f1"),
-    "self_play": ("18fe950ddfb8d271", "a07eeacf83e91ab5"),
+    "dqn": ("da4d18cba5827d49", "97458305542f060e"),
+    "sac": ("293b15dd64aeb76c", "198270f5babb208c"),
+    "bc": ("fbfaa631fc89f515", "7c5dea22ccc7c2d1"),
+    "self_play": ("18fe950ddfb8d271", "5a240147a2dc1f9a"),
 }
 
 

@@ -129,6 +129,38 @@ class Throttle(gymnasium.Env):
         return np.float32([self.t / 8]), 100 * throttle * (2 - throttle), self.t == 8, False, info
 
 
+class Shelf(gymnasium.Env):
+    """Order what the stock lacks of 5. The colour and the label say nothing."""
+
+    observation_space = spaces.Dict(
+        stock=spaces.Box(0, np.inf, (1,)),
+        about=spaces.Dict(colour=spaces.Discrete(3), label=spaces.Box(0, 255, (5, 5), np.uint8)),
+    )
+    action_space = spaces.Box(0, 5, (1,), np.int64)
+
+    def __init__(self, stocks=None):
+        self.stocks = np.loadtxt(stocks) if stocks else None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        rng = self.np_random
+        if self.stocks is not None:  # All else follows from the row too.
+            rng = np.random.default_rng(row := rng.integers(len(self.stocks)))
+        self.stock = rng.uniform(0, 5) if self.stocks is None else self.stocks[row]
+        about = {"colour": int(rng.integers(3)), "label": np.zeros((5, 5), np.uint8)}
+        self.seen = {"stock": np.float32([self.stock]), "about": about}
+        return self.seen, {}
+
+    def step(self, action):
+        level = self.stock + action[0]
+        info = {"level": level, "colour": self.seen["about"]["colour"]}
+        return self.seen, -abs(level - 5), True, False, info
+
+
+def fill_up(observation):
+    return [round(5 - observation["stock"][0])]
+
+
 class Ferry(gymnasium.Env):
     """Action 1 crosses, and gives its `minutes`. Action 0 sinks, and gives only the flag `sank`."""
 

@@ -48,7 +48,7 @@ def shrunk(words):
         if any(word.startswith("+space") for word in words):
             small += ["hydra.sweeper.n_trials=1", "hydra.sweeper.final_seeds=1"]
     small += {
-        "evaluate": ["eval.episodes=2", "eval.replay=false"],
+        "evaluate": ["eval.episodes=2", "eval.replay=false", "eval.explain=false"],
         "promote": ["eval.episodes=10"],
         "record": ["record.episodes=4"],
         "arena": [*TASKS["task=vacuum"], "env.max_step=2", "eval.replay=false"],

@@ -146,7 +146,8 @@ def promote(
     overrides: Overrides = (),
     *,
     alias: str = "champion",
-    margin: float = 0,
+    margin: float | None = None,
+    change_terms: bool = False,
     trust: bool = False,
 ) -> "Promotion":
     """Decide as `tidyrl promote` does. The result is true if the alias has moved."""
@@ -157,7 +158,7 @@ def promote(
         ref._factory if isinstance(ref, Result) else None,
     )
     with _command():
-        return promote(_as_text(ref), name, alias, margin, typed, factory)
+        return promote(_as_text(ref), name, alias, margin, typed, factory, change_terms)
 
 
 @library_settings()

@@ -43,12 +43,8 @@ def test_training_logs_params_curves_and_a_model_that_loads(project):
     model = mlflow.pyfunc.load_model(
         project.mlflow.get_logged_model(run.outputs.model_outputs[0].model_id).artifact_location
     )
-    assert set(model.metadata.signature.inputs.input_names()) == {
-        "obs.moves",
-        "obs.state",
-        "action_mask",
-    }
     example = model.input_example
+    assert set(example) == {"obs.moves", "obs.state", "action_mask"}
     expected = tidyrl.load("run").act(
         {"moves": example["obs.moves"], "state": example["obs.state"]}, example["action_mask"]
     )

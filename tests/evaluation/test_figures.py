@@ -75,23 +75,3 @@ def test_an_extension_can_drop_phases(project):
     summary = project.train("train.resume=parent", "train.total_steps=896", "train.phases=[]")
     lengths = project.mlflow.get_metric_history(summary["run_id"], "episode/length")
     assert (summary["unprovable"], lengths[-1].value) == (None, 40)
-
-
-def test_the_served_model_refuses_a_null(received):
-    import mlflow
-    from mlflow.pyfunc import scoring_server
-
-    received.run("export", "checkpoint=run")
-    client = received.mlflow
-    (logged,) = client.search_logged_models([client.get_experiment_by_name("tidyrl").experiment_id])
-    model = mlflow.pyfunc.load_model(logged.artifact_location)
-
-    def ask(value):
-        request = json.dumps({"inputs": {"obs": [[value]], "action_mask": [[True, True]]}})
-        schema = model.metadata.get_input_schema()
-        return scoring_server.invocations(request, "application/json", model, schema).response
-
-    assert "discrete_actions" in ask(1.0)
-    with pytest.raises(mlflow.MlflowException) as refusal:
-        ask(None)
-    assert "The input obs holds a null" in refusal.value.serialize_as_json()

@@ -7,6 +7,7 @@ from helpers import QUICK_EVAL, read_json, toy
 
 import tidyrl
 from tidyrl.exporters.model_card import _code
+from tidyrl.tracking.succession import Succession
 
 # Its test split cannot be played: its file holds no number by the time of any promotion.
 MARKET = (
@@ -73,6 +74,58 @@ def test_lower_is_better_where_the_run_says_so(project):
     assert tidyrl.promote("right", "trader", [FEW])
     assert tidyrl.promote("idle", "trader", [FEW])
     assert not tidyrl.promote("right", "trader", [FEW])
+
+
+@pytest.mark.slow
+def test_the_name_keeps_its_terms_and_a_rule_is_its_first_holder(received):
+    def promote(ref, *more, code):
+        return received.run("promote", ref, "--name=trader", "out=p", *more, code=code)
+
+    assert "perfect_guess by" in promote("run", FEW, "eval.baselines=[mine:perfect_guess]", code=3)
+    again = promote("run", "eval.episodes=10", "eval.baselines=false", code=3)
+    assert ("Over 20 fresh" in again, "perfect_guess by" in again) == (True, True)
+    assert "misses is_success>=2" in promote(
+        "other", FEW, "train.require=['is_success>=2']", code=3
+    )
+    promote("other", FEW, "train.best_by=-length", "--margin=-1", code=0)
+    assert "length 7 on 20 fresh" in champion(received).tags["score"]
+    assert [run.info.run_name for run in received.runs("promote")[:2]] == [
+        "promoted to trader@champion",
+        "refused trader@champion",
+    ]
+
+    for change in ("train.best_by=return", "--margin=-2", "train.require=['length<=9']"):
+        assert "--change-terms" in received.refused("promote", "run", "--name=trader", change)
+    assert "asks for the best -length, by a margin of -1" in promote("run", FEW, code=0)
+    promote("other", FEW, "--margin=1", "--change-terms", code=3)
+    assert read_json("p/decision.json")["settings"]["terms_before"]["margin"] == -1
+    assert "by a margin of 1" in promote("other", FEW, code=3)
+
+
+@pytest.mark.slow
+def test_a_promotion_that_is_overtaken_meets_the_new_holder(received, monkeypatch):
+    take = Succession.take
+
+    def overtaken(self, version):
+        monkeypatch.setattr(Succession, "take", take)
+        assert not Path("p/decision.json").exists()
+        received.mlflow.delete_model_version("trader", str(version))
+        assert tidyrl.promote("other", "trader", [FEW], margin=99)
+        return False
+
+    monkeypatch.setattr(Succession, "take", overtaken)
+    assert "has moved meanwhile" in received.run(
+        "promote", "run", "--name=trader", FEW, "out=p", code=3
+    )
+    assert read_json("p/decision.json")["settings"]["version_after"] == "2"
+
+
+def test_a_version_from_mlflows_own_button_is_a_ref(received):
+    received.run("export", "checkpoint=run")
+    (model,) = received.mlflow.search_logged_models(["1"])
+    received.mlflow.create_registered_model("clicked")
+    received.mlflow.create_model_version("clicked", model.artifact_location)
+    assert tidyrl.load("models:/clicked/1").weights_sha256 == tidyrl.load("run").weights_sha256
 
 
 @pytest.mark.slow

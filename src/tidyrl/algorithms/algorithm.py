@@ -160,5 +160,10 @@ class Algorithm(Stateful, ABC):
         return StateWatch(self, "algo", saved_apart=("config", "setup", "model", "collector"))
 
 
+def ranges_in(state: State) -> dict[str, Array]:
+    """What a checkpoint's training has seen. It is empty for an earlier release's, or a clone's."""
+    return dict(state.get(_EPISODES, {}).get("ranges", {}))
+
+
 def algorithm_class(name: str) -> type[Algorithm]:
     return load_class(name, "algo", Algorithm)

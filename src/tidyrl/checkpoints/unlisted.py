@@ -12,7 +12,10 @@ from tidyrl.core.errors import UserError
 from tidyrl.support.files import files_in, hash_file, is_plain_file, read_json
 from tidyrl.support.plugins import load_named
 
-_PICTURES = ("scores.png", "learning.png", "lost_points.png", "replay.gif", "worst_*_episode_*.gif")
+_PICTURES = (
+    *("scores.png", "learning.png", "lost_points.png", "steps.png", "inputs.png"),
+    *("replay.gif", "worst_*_episode_*.gif"),
+)
 
 
 def recognised(kind: str, folder: Path) -> list[str]:
@@ -67,6 +70,8 @@ def _evaluate(folder: Path) -> Iterator[str]:
         yield "metrics.json"
         if holds(folder / "episodes.csv", ",return,length"):
             yield "episodes.csv"
+        if holds(folder / "steps.csv", "policy,episode,step,"):
+            yield "steps.csv"
         for pattern in _PICTURES:
             yield from (f"pictures/{path.name}" for path in (folder / "pictures").glob(pattern))
 

@@ -150,7 +150,10 @@ def _parser() -> argparse.ArgumentParser:
     promote.add_argument("--name", required=True, metavar="MODEL", help="in MLflow's registry")
     promote.add_argument("--alias", default="champion")
     promote.add_argument(
-        "--margin", type=float, default=0, metavar="X", help="the lead that it must surely have"
+        "--margin", type=float, metavar="X", help="the lead that it must surely have"
+    )
+    promote.add_argument(
+        "--change-terms", action="store_true", help="set the name's score, requirements or margin"
     )
     arena = add(
         "arena",
@@ -241,7 +244,8 @@ def _dispatch(argv: Sequence[str]) -> int:
             from tidyrl.stages.promote import promote
 
             typed = as_tree(args.overrides)
-            return 0 if promote(args.ref, args.name, args.alias, args.margin, typed) else 3
+            asked = (args.ref, args.name, args.alias, args.margin, typed)
+            return 0 if promote(*asked, change_terms=args.change_terms) else 3
         case "arena":
             from tidyrl.config.overrides import as_tree
 

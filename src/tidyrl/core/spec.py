@@ -35,6 +35,11 @@ class ArraySpec:
         return self.size * np.dtype(self.dtype).itemsize
 
 
+def input_name(observation: str) -> str:
+    """What exports and tables call an observation."""
+    return "obs" if observation == "obs" else f"obs.{observation}"
+
+
 @dataclass(frozen=True)
 class ActionPart:
     """One array of the env's own action. Parts take their values from `Action` in order."""

@@ -1,6 +1,6 @@
 """The settings that all tasks share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -45,6 +45,10 @@ class EnvConfig:
         """What an episode reports."""
         return ("return", "length")
 
+    def reporting(self, names: Sequence[str]) -> "EnvConfig":
+        """With these among its results, if it can be asked for more."""
+        return self
+
     def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
         """Those of its keys that have no effect, each with the reason."""
         return {}
@@ -56,6 +60,10 @@ class EnvConfig:
 
     def possible_paths(self) -> list[str]:
         """Each of these texts counts as data, if it names a file or a folder."""
+        return []
+
+    def wrappers_to_apply(self) -> list[Named]:
+        """Those that no export holds, and that its caller must therefore apply."""
         return []
 
     def phase_keys(self) -> list[str]:

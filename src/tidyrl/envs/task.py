@@ -160,7 +160,7 @@ class Task(ABC):
         """The env as a policy meets it. `phases` are the settings that follow its own."""
         tasks = [self, *(replace(self, config=each) for each in phases)]
         makers = [partial(each._shared, split, num_envs, seed, group) for each in tasks]
-        return self._filtered(PhasedEnv(makers) if phases else makers[0](), split, seed)
+        return self.filtered(PhasedEnv(makers) if phases else makers[0](), split, seed)
 
     def _shared(self, split: Split, num_envs: int, seed: int, group: Group | None) -> Env:
         if group is None or group.size == 1:
@@ -178,7 +178,7 @@ class Task(ABC):
             try:
                 with warnings.catch_warnings(action="ignore"), _no_window():
                     env = stack.enter_context(
-                        closing(self._filtered(self.drawable(split), split, 0))
+                        closing(self.filtered(self.drawable(split), split, 0))
                     )
                     (runner := Runner(env)).start(np.ones(1, bool), np.array([episode]))
                     first = env.render(0)
@@ -191,7 +191,7 @@ class Task(ABC):
                 if (frame := env.render(0)) is not None:
                     yield frame
 
-    def _filtered(self, env: Env, split: Split, seed: int) -> Env:
+    def filtered(self, env: Env, split: Split, seed: int = 0) -> Env:
         return FilteredEnv(env, self.config.filters, split, seed) if self.config.filters else env
 
 

@@ -24,6 +24,10 @@ class EvalConfig:
     opening_moves: int | None = bounded(None, ge=0)
     # Whether a checkpoint plays in the env's code and data as recorded, or as they are today.
     env: Literal["recorded", "current"] = "recorded"
+    # A metric whose values split the results. Intervals are then over its values.
+    by: str | None = None
+    # Whether to plot a few episodes step by step, and what the policy's actions depend on.
+    explain: bool = True
     # Whether to write a GIF of the first episode.
     replay: bool = True
     # How many of the worst episodes get a GIF too.

@@ -6,14 +6,14 @@ import numpy as np
 
 from tidyrl.core.results import mean_reported
 from tidyrl.core.step import Array
-from tidyrl.evaluation.statistics import decimals, interval
+from tidyrl.evaluation.statistics import TAIL, Clusters, decimals, interval
 
 
 class Difference(NamedTuple):
     """Ours less theirs, episode by episode, so that the luck of an episode cancels."""
 
     mean: float
-    # Of the 95% interval. A few episodes have none.
+    # Of the interval, by default a 95% one. A few episodes have none.
     low: float
     high: float
     wins: int
@@ -24,11 +24,14 @@ class Difference(NamedTuple):
     they_lack: int = 0
 
     @classmethod
-    def between(cls, ours: Array, theirs: Array) -> "Difference":
+    def between(
+        cls, ours: Array, theirs: Array, clusters: Clusters | None = None, tail: float = TAIL
+    ) -> "Difference":
         we_have, they_have = ~np.isnan(ours), ~np.isnan(theirs)
         with np.errstate(invalid="ignore"):
             gains = (ours - theirs)[we_have & they_have]
-        low, high = interval(gains) or (-np.inf, np.inf)
+        clusters = None if clusters is None else clusters.among(we_have & they_have)
+        low, high = interval(gains, clusters, tail) or (-np.inf, np.inf)
         lacking = (int((they_have & ~we_have).sum()), int((we_have & ~they_have).sum()))
         return cls(mean_reported(gains), low, high, int((gains > 0).sum()), len(gains), *lacking)
 

@@ -18,7 +18,7 @@ MOST_FRAMES = 256
 LONGEST_REPLAY = 10_000  # steps
 
 
-def _colour(name: str, names: Iterable[str]) -> str:
+def colour_of(name: str, names: Iterable[str]) -> str:
     """A policy has the same one in every plot."""
     others = [each for each in names if each != "random"]
     return "tab:gray" if name == "random" else f"C{others.index(name)}"
@@ -41,20 +41,35 @@ def plain(text: str) -> str:
 def plot_scores(path: Path, scores: Mapping[str, Array], score: str) -> None:
     """Each policy's episodes from worst to best, which shows failures that a mean hides."""
     figure, axes = new_axes("Test episodes, worst to best", "share of episodes (%)", score)
+    limits = _limits_without_random(scores)
     for name, values in scores.items():
         missing = len(values) - len(numbers := np.sort(reported(values)))
         facts = [f"mean {readable(numbers.mean())}"] if len(numbers) else []
         facts += [f"missing in {missing:,}"] if missing else []
+        facts += ["off the scale"] if limits and name == "random" else []
         # Episodes that gave no number count as the worst, and leave a gap at the left.
         edges = np.linspace(0, 100, len(values) + 1)[missing:]
-        label, colour = plain(f"{name} ({', '.join(facts)})"), _colour(name, scores)
+        label, colour = plain(f"{name} ({', '.join(facts)})"), colour_of(name, scores)
         if len(numbers):
             axes.stairs(numbers, edges, baseline=None, lw=2, color=colour, label=label)
         else:
             axes.plot([], [], lw=2, color=colour, label=label)
     axes.set_xlim(-2, 102)
+    if limits:
+        axes.set_ylim(limits)
     axes.legend(frameon=False)
     figure.savefig(path)
+
+
+def _limits_without_random(scores: Mapping[str, Array]) -> tuple[float, float] | None:
+    """The range of the other policies, if `random` would squeeze them into a third of the plot."""
+    finite = {name: values[np.isfinite(values)] for name, values in scores.items()}
+    others = np.concatenate([values for name, values in finite.items() if name != "random"])
+    if not len(others) or not (span := np.ptp(others)):
+        return None
+    if np.ptp(np.concatenate(list(finite.values()))) < 3 * span:
+        return None
+    return others.min() - span / 10, others.max() + span / 10
 
 
 def plot_losses(path: Path, lost: Mapping[str, Mapping[str, float]]) -> None:
@@ -63,7 +78,7 @@ def plot_losses(path: Path, lost: Mapping[str, Mapping[str, float]]) -> None:
     for index, (policy, causes) in enumerate(lost.items()):
         places = np.arange(len(causes)) + (index - (len(lost) - 1) / 2) * 0.4
         bars = axes.barh(
-            places, list(causes.values()), 0.38, color=_colour(policy, lost), label=policy
+            places, list(causes.values()), 0.38, color=colour_of(policy, lost), label=policy
         )
         axes.bar_label(bars, fmt=" %.1f")
         axes.set_yticks(range(len(causes)), list(causes))

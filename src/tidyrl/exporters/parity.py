@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import torch
 
+from tidyrl.algorithms.common.ranges import Ranges
 from tidyrl.core.errors import TidyError
 from tidyrl.core.protocols import Env
 from tidyrl.core.step import Action, Array, Observation, Step
@@ -30,13 +31,19 @@ class ParityError(TidyError):
         )
 
 
-def check_parity(graph: bytes, model: Actor, env: Env, filters: Sequence[Named]) -> None:
-    """The runtime gets the bare `env`'s observations, and must give the actions that it got."""
-    runner = Runner(env)
+def check_parity(
+    graph: bytes, model: Actor, env: Env, filters: Sequence[Named]
+) -> dict[str, Array]:
+    """The runtime gets the bare `env`'s observations, and must give the actions that it got.
+
+    Returns the range of those observations.
+    """
+    runner, ranges = Runner(env), Ranges(env.spec)
     with saying_when(lambda: "In checking the export"):
         runner.start(np.ones(env.num_envs, bool), np.arange(env.num_envs))
-        for _ in islice(runner.play(_Both(graph, model, env, filters)), STEPS):
-            pass
+        for transition in islice(runner.play(_Both(graph, model, env, filters)), STEPS):
+            ranges.add(transition.observation)
+    return ranges.state_dict()
 
 
 class _Both:

@@ -8,16 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tidyrl.core.spec import EnvSpec
+from tidyrl.core.spec import EnvSpec, input_name
 from tidyrl.envs.filters.chain import Chain
 from tidyrl.exporters.mappings import Mappings
 from tidyrl.exporters.tracing import trace
 from tidyrl.models.actor import Actor
 from tidyrl.runtime.interface import METADATA_KEY, Interface
-
-
-def input_name(observation: str) -> str:
-    return "obs" if observation == "obs" else f"obs.{observation}"
 
 
 def describe(spec: EnvSpec) -> Interface:

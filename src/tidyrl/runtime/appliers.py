@@ -24,6 +24,8 @@ class Decision:
     continuous: np.ndarray | None = None
     # What to feed each of the graph's memory inputs at the agents' next step.
     memory: dict[str, np.ndarray] = field(default_factory=dict)
+    # For each row, the inputs that are far from anything in training.
+    unusual: list[list[str]] = field(default_factory=list)
     # Room for the results of your own appliers.
     extra: dict[str, Any] = field(default_factory=dict)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,6 +16,7 @@ FORMAT = 1
 @dataclass
 class Interface:
     # By name: `input` (the graph's), `shape` and `dtype`; for categories, `classes` and `start`.
+    # Numbers may have the lowest and highest of each value: as `bounds`, and as `seen` in training.
     observations: dict[str, dict[str, Any]]
     # The size of each discrete branch, and what the env calls its first choice.
     branches: list[int]
@@ -54,10 +56,51 @@ class Interface:
         arrays = {
             name: _array(name, given[name], about) for name, about in self.observations.items()
         }
+        for name, (low, high) in self._allowed.items():
+            if (outside := (arrays[name] < low) | (arrays[name] > high)).any():
+                row, *place = np.argwhere(outside)[0].tolist()
+                raise ValueError(
+                    f"Observation {name!r} has {arrays[name][outside][0]:g} in row {row}"
+                    f"{f' at {place}' if place else ''}, outside its bounds and all of training."
+                )
         sizes = {name: len(array) for name, array in arrays.items()}
         if len(set(sizes.values())) > 1:
             raise ValueError(f"The observations' shapes disagree on the batch size: {sizes}.")
         return arrays, self._mask(mask, max(sizes.values()), left)
+
+    @cached_property
+    def _usual(self) -> dict[str, np.ndarray]:
+        """The range that training saw, with half of its width again on each side."""
+        seen = {
+            k: _ends(about, "seen") for k, about in self.observations.items() if "seen" in about
+        }
+        return {name: ends + (ends - ends[::-1]) / 2 for name, ends in seen.items()}
+
+    @cached_property
+    def _allowed(self) -> dict[str, np.ndarray]:
+        """The bounds. Where training itself went beyond one, the usual range takes its place."""
+        allowed = {}
+        for name, about in self.observations.items():
+            if "bounds" in about:
+                allowed[name] = bounds = _ends(about, "bounds")
+                if "seen" in about:
+                    low, high = _ends(about, "seen")
+                    is_broken = np.stack([low < bounds[0], high > bounds[1]])
+                    allowed[name] = np.where(is_broken, self._usual[name], bounds)
+        return allowed
+
+    def unusual(self, arrays: Mapping[str, np.ndarray]) -> list[list[str]]:
+        """For each row, the observations that are far from anything in training.
+
+        Where there is only one, its values go by their place, as in obs[2].
+        """
+        names: list[list[str]] = [[] for _ in next(iter(arrays.values()))]
+        for name, (low, high) in self._usual.items():
+            for row, *place in np.argwhere((arrays[name] < low) | (arrays[name] > high)).tolist():
+                label = f"{name}{place}" if len(arrays) == 1 and place else name
+                if label not in names[row]:
+                    names[row].append(label)
+        return names
 
     def _mask(self, mask: Any, rows: int, left: Any) -> np.ndarray:
         shape = (rows, sum(self.branches))
@@ -88,6 +131,12 @@ class Interface:
             parts[part["name"]] = values.reshape(len(values), *part["shape"]).astype(part["dtype"])
             used[kind] += size
         return parts.get("", parts)
+
+
+def _ends(about: Mapping[str, Any], key: str) -> np.ndarray:
+    """Rounded as the observation is, so that a value at its bound stays within it."""
+    with np.errstate(over="ignore"):
+        return np.array(about[key], about["dtype"]).astype(float)
 
 
 def _dotted(value: Any, names: Sequence[str], prefix: str = "") -> dict[str, Any]:

@@ -14,6 +14,7 @@ from tidyrl.runtime.appliers import Applier, Decision
 from tidyrl.runtime.filters import AgentFilters
 from tidyrl.runtime.interface import FORMAT, METADATA_KEY, Interface
 
+WRAPPERS_KEY = "tidyrl.wrappers"
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _MASK_INPUTS = ("action_mask", "action_masks")
 _MEMORY_INPUTS = ("memory_in", "recurrent_in")
@@ -31,9 +32,11 @@ def load(
     seed: int = 0,
     appliers: Mapping[str, Applier] | None = None,
     branches: Sequence[int] | None = None,
+    wrappers_applied: bool = False,
 ) -> "Player":
     """Open a policy.onnx or an ML-Agents model. `appliers` adds to the table, by output name."""
     player = Player(Path(path).read_bytes(), seed, branches)
+    player.check_wrappers(wrappers_applied)
     player.appliers |= appliers or {}
     return player
 
@@ -73,6 +76,13 @@ class Player:
         self.appliers = self._default_appliers()
         self.rng = np.random.default_rng(seed)
         self.agents: dict[Hashable, Agent] = {}
+
+    def check_wrappers(self, are_applied: bool) -> None:
+        if WRAPPERS_KEY in self.metadata and not are_applied:
+            raise ValueError(
+                f"This policy was trained behind the wrappers {self.metadata[WRAPPERS_KEY]}, which "
+                "it does not hold. Apply them, and say so with wrappers_applied."
+            )
 
     def _default_appliers(self) -> dict[str, Applier]:
         table = appliers.default_appliers()
@@ -130,6 +140,7 @@ class Player:
         self.agents |= new
         agents = [self.agents[name] for name in ids]
         decision = Decision(self.interface, ids, legal, self.rng if sample else None)
+        decision.unusual = self.interface.unusual(observation)
         tensors = self.session.run(wanted, self.feeds(observation, legal, agents))
         for name, tensor in zip(wanted, tensors, strict=True):
             self.appliers[name](tensor, decision)

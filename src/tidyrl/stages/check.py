@@ -3,6 +3,8 @@
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from itertools import islice
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from tidyrl.config.schema import Config
 from tidyrl.config.unused import warn_of_unused
 from tidyrl.core.spec import ActionSpec, ArraySpec, EnvSpec
 from tidyrl.envs.checks import saying_when
+from tidyrl.envs.filters.actions import HUGE
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.probe import RandomPlay, play_at_random
 from tidyrl.envs.task import open_task
@@ -25,6 +28,7 @@ from tidyrl.support.console import readable, say
 from tidyrl.support.files import read_json
 
 SECONDS, STEPS, EPISODES = 2, 9_000, 100
+SHOWN_RANGES = 8
 
 
 def check(config: Config, user_keys: Collection[str] = ()) -> None:
@@ -44,6 +48,7 @@ def check(config: Config, user_keys: Collection[str] = ()) -> None:
     specs = task.by_policy(TypeAdapter(EnvSpec).validate_python(facts["spec"]))
     warn_of_unused(config, user_keys, specs.values())
     owned = [(f"{name}: " * (len(specs) > 1), spec) for name, spec in specs.items()]
+    bare = task.by_policy(TypeAdapter(EnvSpec).validate_python(facts["bare_spec"])).values()
     no_resume = "It restarts any running episode that it cannot replay."
     sections = {
         "Agents": agents,
@@ -52,7 +57,11 @@ def check(config: Config, user_keys: Collection[str] = ()) -> None:
             for owner, spec in owned
             for name, each in spec.observations.items()
         ],
-        "Actions": [owner + line for owner, spec in owned for line in _actions(spec.action)],
+        "Actions": [
+            owner + line
+            for (owner, _), spec in zip(owned, bare, strict=True)
+            for line in _actions(spec.action)
+        ],
         "Random play": list(_figures(played)),
         "Data": list(record.data) or ["none"],
         "Habits": habits.in_words() or ["none that need care"],
@@ -78,9 +87,18 @@ def _in_words(array: ArraySpec) -> str:
 def _actions(spec: ActionSpec) -> Iterator[str]:
     if spec.branches:
         yield f"a choice among {', and among '.join(map(str, spec.branches))}"
-    if spec.low:
-        low, high = readable(min(spec.low)), readable(max(spec.high))
-        yield f"{len(spec.low)} continuous, from {low} to {high}"
+    bounds = zip(spec.low, spec.high, strict=True)
+    for part in (part for part in spec.parts if part.continuous):
+        ranges = [f"{_end(low)} to {_end(high)}" for low, high in islice(bounds, prod(part.shape))]
+        kind = "continuous" if part.dtype.startswith("float") else "whole numbers"
+        listed = ranges[:1] if len(set(ranges)) == 1 else ranges[:SHOWN_RANGES]
+        more = ", …" if len(ranges) > len(listed) > 1 else ""
+        name = f"{part.name}: " if part.name else ""
+        yield f"{name}{len(ranges)} {kind}, from {', '.join(listed)}{more}"
+
+
+def _end(bound: float) -> str:
+    return readable(bound if abs(bound) < HUGE else bound * np.inf)
 
 
 def _figures(played: RandomPlay) -> Iterator[str]:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tidyrl.checkpoints.output import Output
 from tidyrl.config.compose import for_checkpoint
+from tidyrl.config.limits import check_result
 from tidyrl.config.schema import Config
 from tidyrl.core.results import with_flags_filled
 from tidyrl.core.seeding import stream
@@ -16,15 +18,34 @@ from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition
 from tidyrl.envs.task import Task, open_task
+from tidyrl.evaluation.behaviour import (
+    EPISODES,
+    RANKED_INPUTS,
+    STEPS_FILE,
+    plot_influence,
+    plot_steps,
+    step_rows,
+)
 from tidyrl.evaluation.config import EvalConfig
 from tidyrl.evaluation.episodes import tabulate, warn_of_missing
+from tidyrl.evaluation.influence import influence_of
+from tidyrl.evaluation.logbook import Logbook
 from tidyrl.evaluation.pictures import plot_learning, write_replay
 from tidyrl.evaluation.replays import Repeater, Replays
 from tidyrl.evaluation.report import PICTURES, Report
 from tidyrl.evaluation.statistics import score_of
-from tidyrl.stages.playing import Baselines, Episodes, baseline
+from tidyrl.models.actor import Actor
+from tidyrl.stages.playing import (
+    ONE_PERIOD,
+    Baselines,
+    Episodes,
+    baseline,
+    clusters_of,
+    replays_data,
+)
 from tidyrl.stages.trained import open_trained, ready
 from tidyrl.support.console import say, warn
+from tidyrl.support.files import write_csv
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import out_folder
 from tidyrl.tracking.attachments import log_evaluation
@@ -44,6 +65,8 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
     settings, baselines, name = config.eval, Baselines(config.eval), config.policy or "policy"
     # It is today's function, even if the checkpoint has an older copy of its module.
     player = load_function(name, "policy") if ":" in name else None
+    if settings.by:
+        check_result("eval.by", settings.by, config.env)
     opponent = _opponent(config, factory)
     opened = open_trained(config, factory, same_data=True) if config.checkpoint else nullcontext()
     with Output(out_folder(config.out, "evaluate")).claimed() as output:
@@ -58,8 +81,9 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
                 player = baseline(name, task, "policy") if own is None else own
             baselines.of(task)  # A wrong name is found before any episode is played.
             rng = None if settings.greedy else stream(config.seed, "evaluation")
-            with closing(_test_episodes(config).play(task, name, player, rng)) as played:
-                report = report_on(played, task, config, output, baselines, hasattr(player, "act"))
+            logbook = Logbook(EPISODES, reads_data := replays_data(config.env, checkpoint))
+            with closing(_test_episodes(config).play(task, name, player, rng, logbook)) as played:
+                report = report_on(played, task, config, output, baselines, player, logbook)
         if checkpoint and checkpoint.has_history and not config.policy:
             picture = output.staging("evaluate") / PICTURES / "learning.png"
             plot_learning(picture, checkpoint.history().curves, report.score)
@@ -67,7 +91,8 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
         if trained and settings.env == "current":
             changes = "; ".join(trained.changes) or "nothing"
             say(f"In today's env and data (eval.env=current). Changed since training: {changes}.")
-        say(f"{report.text()}\nFiles: {output.path}")
+        caveats = [ONE_PERIOD] if reads_data else []
+        say("\n".join([report.text(), *caveats, f"Files: {output.path}"]))
         as_recorded = bool(trained and not trained.changes and settings.env == "recorded")
         params = config.plain("task", "env", "eval", "policy")
         plain = as_recorded and settings.greedy and not (settings.maps or _is_own_match(settings))
@@ -124,25 +149,47 @@ def report_on(
     config: Config,
     output: Output,
     baselines: Baselines,
-    filtered: bool = True,
+    player: Any = None,
+    logbook: Logbook | None = None,
 ) -> Report:
     """Play the baselines on the same episodes, and stage the report and the replays."""
-    output.check_free("evaluate", ("metrics.json", "episodes.csv"))
+    output.check_free("evaluate", ("metrics.json", "episodes.csv", STEPS_FILE))
     settings, replays = config.eval, Replays(task.score, config.eval.worst_replays)
     tables = {"policy": with_flags_filled(tabulate(replays.listen(played), settings.episodes))}
     warn_of_missing(tables["policy"], warn)
-    tables |= baselines.results(task, _test_episodes(config))
-    report = Report(
-        tables, score_of(tables.values(), task.score), task.rates, task.losses, settings
-    )
+    logbooks = {"policy": logbook} if logbook else {}
+    logbooks |= {name: Logbook(EPISODES) for name in baselines.of(task) if name != "random"}
+    tables |= baselines.results(task, _test_episodes(config), logbooks)
+    required = [each for each in config.train.requirements if each.name in tables["policy"]]
+    clusters = clusters_of(tables["policy"], logbook or Logbook(), settings.by)
+    score = score_of(tables.values(), task.score)
+    report = Report(tables, score, task.rates, task.losses, settings, required, clusters)
+    (pictures := output.staging("evaluate") / PICTURES).mkdir()
+    if logbook:
+        write_csv(pictures.parent / STEPS_FILE, step_rows(logbooks))
+    if logbook and settings.explain and (sizes := _explain(task, player, logbooks, pictures)):
+        report.metrics["influence"] = sizes
     report.write(out := output.staging("evaluate"))
     if settings.replay:
         ranked = enumerate(replays.worst, start=1)
         worst = {f"worst_{rank}_episode_{each.episode}": each for rank, each in ranked}
         with Progress("Drawing replays", 1 + len(worst), "GIFs") as progress:
             for name, replay in {"replay": replays.first, **worst}.items():
-                seen_as = task if filtered else task.unfiltered()
+                seen_as = task if player is None or hasattr(player, "act") else task.unfiltered()
                 frames = seen_as.frames("test", Repeater(replay), replay.episode)
                 write_replay(out / PICTURES / f"{name}.gif", frames)
                 progress.done += 1
     return report
+
+
+def _explain(
+    task: Task, player: Any, logbooks: Mapping[str, Logbook], pictures: Path
+) -> dict[str, float]:
+    """Draw both plots, and return the most influential inputs. Only one agent's model has any."""
+    own, sizes = logbooks["policy"], {}
+    if isinstance(player, Actor) and not task.agents_in_words():
+        influence = influence_of(player, own.decisions(), own.spec, task.config.filters)
+        sizes = {k: v for k, v in islice(influence.sizes.items(), RANKED_INPUTS) if v}
+        plot_influence(pictures / "inputs.png", influence)
+    plot_steps(pictures / "steps.png", logbooks, list(sizes))
+    return sizes

@@ -11,10 +11,16 @@ from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
 from tidyrl.evaluation.statistics import score_of
 from tidyrl.exporters.exporter import Exporter
-from tidyrl.exporters.graphs import ONNX_FILE, OnnxExporter
 from tidyrl.exporters.model_card import Scores, scores_table
 from tidyrl.stages.playing import Baselines, Episodes
-from tidyrl.stages.register import THIS_MODEL, log_policy, paired_figures, register, scores_on_test
+from tidyrl.stages.register import (
+    THIS_MODEL,
+    graphs_of,
+    log_policy,
+    paired_figures,
+    register,
+    scores_on_test,
+)
 from tidyrl.stages.trained import Trained, open_trained
 from tidyrl.support.console import say, warn
 from tidyrl.support.files import write_files
@@ -38,8 +44,8 @@ def export(config: Config, factory: Callable[..., Any] | None = None) -> Export:
         raise UserError("export.register needs policy.onnx. Add onnx to export.formats.")
     if config.export.register:
         check_name(config.export.register, "export.register")
-    if wrappers := getattr(config.env, "wrappers", ()):
-        warn(f"env.wrappers {list(wrappers)} are not part of the export. Apply them where it runs.")
+    if wrappers := config.env.wrappers_to_apply():
+        warn(f"env.wrappers {wrappers} are not part of the export. Apply them where it runs.")
     exporters = {name: load_named(builtin.EXPORTERS[name], "export.formats")() for name in formats}
     with Output(out).claimed() as output, open_trained(config, factory) as trained:
         built = {}
@@ -61,13 +67,13 @@ def export(config: Config, factory: Callable[..., Any] | None = None) -> Export:
         log_exports(trained.checkpoint, out, published)
         uri = None
         if "onnx" in built:
-            (path, graph), *others = built["onnx"].items()
+            graphs = list(built["onnx"].values())
             if registered := config.export.register:
-                version = register(graph, trained, registered, _scores(trained, config))
+                version = register(graphs, trained, registered, _scores(trained, config))
                 uri = f"models:/{registered}/{version}"
             else:
-                uri = f"models:/{log_policy(graph, trained).model_id}"
-            say(f"MLflow model{f', of {path} alone' * bool(others)}: {uri}")
+                uri = f"models:/{log_policy(graphs, trained).model_id}"
+            say(f"MLflow model: {uri}")
     return Export([out / name for name in published], out, uri)
 
 
@@ -84,7 +90,7 @@ def _files(exporter: Exporter, trained: Trained) -> dict[str, bytes]:
 def attach_model(config: Config, factory: Callable[..., Any] | None = None) -> None:
     """Give a run trained outside the pipeline its MLflow model, as the export stage would."""
     with open_trained(config, factory) as trained:
-        log_policy(OnnxExporter().build(trained.exportable())[ONNX_FILE], trained)
+        log_policy(graphs_of(trained), trained)
 
 
 def _set_aside(pattern: str | None, own: Collection[str], out: Path) -> None:
@@ -104,6 +110,6 @@ def _scores(trained: Trained, config: Config) -> list[Scores]:
     tables = {THIS_MODEL: episodes.results(task, "the policy", trained.model)}
     tables |= Baselines(config.eval).results(task, episodes)
     score = score_of(tables.values(), task.score)
-    figures = paired_figures({name: table[score] for name, table in tables.items()})
+    figures = paired_figures(tables, score, config.train.requirements)
     title = f"on the {episodes.count:,} validation episodes that chose it, which flatter it"
     return [*tested, scores_table(title, score, figures)]

@@ -1,30 +1,39 @@
 """Playing a model, a baseline or a function on a split's episodes."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tidyrl.checkpoints.checkpoint import Checkpoint
+from tidyrl.checkpoints.run_folder import data_of
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import Policy
 from tidyrl.core.results import with_flags_filled
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
+from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition, play_steps
 from tidyrl.envs.task import Task
 from tidyrl.evaluation.config import EvalConfig
 from tidyrl.evaluation.episodes import ROWS, counted, tabulate, warn_of_missing
+from tidyrl.evaluation.logbook import Logbook
+from tidyrl.evaluation.statistics import Clusters
 from tidyrl.models.actor import Actor
+from tidyrl.provenance.data import named_paths, still_read
 from tidyrl.support.plugins import by_short_name
 from tidyrl.support.progress import Progress
 
 # What reports call other things.
-_TAKEN = {"policy", "random", "episode", "episodes", "env", "candidate", "holder"}
+_TAKEN = {"policy", "random", "episode", "episodes", "env", "candidate", "holder", "influence"}
+ONE_PERIOD = (
+    "These episodes are of one period of data. No interval covers how another period differs."
+)
 
 
 @dataclass(frozen=True)
@@ -38,21 +47,43 @@ class Episodes:
     seed: int = 0
 
     def play(
-        self, task: Task, name: str, player: Any, rng: np.random.Generator | None = None
+        self,
+        task: Task,
+        name: str,
+        player: Any,
+        rng: np.random.Generator | None = None,
+        logbook: Logbook | None = None,
     ) -> Generator[Transition, None, None]:
         """A function meets the bare env, because filters belong to a trained policy."""
         task = task if hasattr(player, "act") else task.unfiltered()
-        with closing(task.make(self.split, task.rows(min(self.count, ROWS)))) as env:
+        env = task.unfiltered().make(self.split, task.rows(min(self.count, ROWS)))
+        with closing(task.filtered(logbook.around(env) if logbook else env, self.split)) as env:
             policy = as_policy(player, task, env.spec, name, self.seed)
+            if logbook and isinstance(player, Actor):
+                policy = logbook.watching(policy)
             with Progress(f"Playing {name}", self.count, "episodes") as progress:
                 yield from counted(play_steps(env, policy, self.count, rng, self.first), progress)
 
     def results(
-        self, task: Task, name: str, player: Any, warn: Callable[[str], None] = lambda _: None
+        self,
+        task: Task,
+        name: str,
+        player: Any,
+        warn: Callable[[str], None] = lambda _: None,
+        logbook: Logbook | None = None,
     ) -> dict[str, Array]:
-        table = tabulate(self.play(task, name, player), self.count, self.first)
+        table = tabulate(self.play(task, name, player, None, logbook), self.count, self.first)
         warn_of_missing(table, warn)
         return with_flags_filled(table)
+
+
+def replays_data(env: EnvConfig, checkpoint: Checkpoint | None) -> bool:
+    """Whether the env reads data, of which two episodes may then play the same stretch."""
+    return bool(named_paths([env]) or (checkpoint and still_read(data_of(checkpoint), env)))
+
+
+def clusters_of(table: Mapping[str, Array], logbook: Logbook, by: str | None) -> Clusters | None:
+    return Clusters(table[by], by) if by else logbook.repeats()
 
 
 def as_policy(player: Any, task: Task, spec: EnvSpec, name: str, seed: int) -> Policy:
@@ -82,8 +113,13 @@ class Baselines:
             for each in self.chosen
         )
 
-    def results(self, task: Task, episodes: Episodes) -> dict[str, dict[str, Array]]:
-        return {name: episodes.results(task, name, each) for name, each in self.of(task).items()}
+    def results(
+        self, task: Task, episodes: Episodes, logbooks: Mapping[str, Logbook] | None = None
+    ) -> dict[str, dict[str, Array]]:
+        return {
+            name: episodes.results(task, name, player, logbook=(logbooks or {}).get(name))
+            for name, player in self.of(task).items()
+        }
 
 
 def known_baselines(task: Task) -> dict[str, Any]:

@@ -8,14 +8,17 @@ from mlflow.entities import LoggedModel
 
 from tidyrl import builtin
 from tidyrl.checkpoints.run_folder import run_of
-from tidyrl.core.results import WRAPPED_RETURN, mean_reported
+from tidyrl.core.requirements import Requirement
+from tidyrl.core.results import WRAPPED_RETURN
 from tidyrl.core.seeding import SPLITS
 from tidyrl.core.step import Array
 from tidyrl.evaluation.difference import Difference
-from tidyrl.exporters.graphs import example_of
-from tidyrl.exporters.guard import guarded
+from tidyrl.evaluation.statistics import Clusters, compliance, summarise
+from tidyrl.exporters.graphs import ONNX_FILE, OnnxExporter, example_of
 from tidyrl.exporters.model_card import Scores, render_card, scores_table
+from tidyrl.stages.playing import ONE_PERIOD, replays_data
 from tidyrl.stages.trained import Trained
+from tidyrl.support.console import readable
 from tidyrl.support.nested import flatten
 from tidyrl.tracking import registry
 from tidyrl.tracking.attachments import fullest_test
@@ -24,47 +27,82 @@ from tidyrl.tracking.logged_model import log_model
 THIS_MODEL = "this model"
 
 
-def log_policy(graph: bytes, trained: Trained) -> LoggedModel:
-    return log_model(
-        trained.checkpoint, graph, guarded(graph), *example_of(graph, trained.exportable().task)
-    )
+def graphs_of(trained: Trained) -> list[bytes]:
+    """The policy.onnx of each of its policies."""
+    return [OnnxExporter().build(policy)[ONNX_FILE] for policy in trained.exportables().values()]
 
 
-def register(graph: bytes, trained: Trained, name: str, scores: Sequence[Scores]) -> str:
-    """Returns the new version."""
-    model, card = log_policy(graph, trained), _card(graph, trained, scores)
-    return registry.register(trained.checkpoint, model, name, card)
+def log_policy(graphs: Sequence[bytes], trained: Trained) -> LoggedModel:
+    inputs, outputs = example_of(graphs[0], trained.exportable().task)
+    return log_model(trained.checkpoint, graphs, inputs, outputs)
 
 
-def paired_figures(values: Mapping[str, Array], sign: int = 1) -> dict[str, dict[str, float]]:
-    """The mean of each policy's episodes, and the lead of the first over each of the others."""
-    (first, ours), figures = next(iter(values.items())), {}
-    for name, theirs in values.items():
-        figures[name] = {"mean": mean} if np.isfinite(mean := mean_reported(theirs)) else {}
-        if missing := int(np.isnan(theirs).sum()):
-            figures[name]["missing"] = missing
+def register(
+    graphs: Sequence[bytes],
+    trained: Trained,
+    name: str,
+    scores: Sequence[Scores],
+    tags: Mapping[str, str] | None = None,
+) -> str:
+    """Returns the new version. The list of versions shows the first of the scores."""
+    model, card = log_policy(graphs, trained), _card(graphs[0], trained, scores)
+    shown = {"score": f"{scores[0].score} {scores[0].rows[0].mean} {scores[0].title}"}
+    return registry.register(trained.checkpoint, model, name, card, shown | dict(tags or {}))
+
+
+def paired_figures(
+    tables: Mapping[str, Mapping[str, Array]],
+    best_by: str,
+    requirements: Sequence[Requirement] = (),
+    clusters: Clusters | None = None,
+) -> dict[str, dict[str, float]]:
+    """The figures of each policy's episodes, and the lead of the first over each of the others."""
+    score, sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
+    (first, ours), figures = next(iter(tables.items())), {}
+    for name, table in tables.items():
+        known = [each for each in requirements if each.name in table]
+        figures[name] = summarise(table, score, (), clusters) | compliance(table, known)
         if name != first:
-            figures[name] |= Difference.between(sign * ours, sign * theirs).figures()
+            lead = Difference.between(sign * ours[score], sign * table[score], clusters)
+            figures[name] |= lead.figures()
     return figures
 
 
 def scores_on_test(trained: Trained) -> list[Scores]:
     """From its fullest evaluation, if it has had one."""
-    metrics, score = fullest_test(trained.checkpoint), trained.task.score
-    if score == WRAPPED_RETURN and "return_median" in metrics:  # The env's own has varied.
-        score = "return"
+    metrics, _ = fullest_test(trained.checkpoint)
+    score = _score_in(metrics, trained)
     others = {name: each for name, each in sorted(metrics.items()) if isinstance(each, dict)}
     figures = {
-        name: own | {k: own[f"{score}_{k}"] for k in ("mean", "missing") if f"{score}_{k}" in own}
+        name: own
         for name, own in {THIS_MODEL: metrics, **others}.items()
         if own.keys() & {f"{score}_mean", f"{score}_missing"}
     }
     if THIS_MODEL not in figures:
         return []
-    return [scores_table(f"on {int(metrics['episodes']):,} test episodes", score, figures)]
+    caveats = caveats_of(trained, metrics.get("distinct_episodes"), metrics.get("groups"))
+    return [scores_table(f"on {int(metrics['episodes']):,} test episodes", score, figures, caveats)]
+
+
+def caveats_of(trained: Trained, distinct: int | None, groups: int | None) -> list[str]:
+    caveats = [f"Intervals count only the {distinct:,} distinct episodes."] if distinct else []
+    caveats += [f"Intervals are over {groups:,} groups of episodes."] if groups else []
+    return caveats + ([ONE_PERIOD] if replays_data(trained.task.config, trained.checkpoint) else [])
+
+
+def _score_in(metrics: Mapping[str, Any], trained: Trained) -> str:
+    has_varied = trained.task.score == WRAPPED_RETURN and "return_median" in metrics
+    return "return" if has_varied else trained.task.score
 
 
 def _card(graph: bytes, trained: Trained, scores: Sequence[Scores]) -> str:
+    metrics, links = fullest_test(trained.checkpoint)
+    mean = f"{_score_in(metrics, trained)}_mean"
+    splits_by = {
+        key.removeprefix("by_"): {k: readable(v.get(mean, np.nan)) for k, v in groups.items()}
+        for key, groups in metrics.items()
+        if key.startswith("by_") and isinstance(groups, dict) and mean not in groups
+    }
     checkpoint, run = trained.checkpoint, run_of(trained.checkpoint)
     settings, record = checkpoint.config, run.record() if run else None
     env, (inputs, outputs) = settings["env"], example_of(graph, trained.exportable().task)
@@ -77,7 +115,13 @@ def _card(graph: bytes, trained: Trained, scores: Sequence[Scores]) -> str:
         splits=splits if any(splits.values()) else {},
         data=checkpoint.data,
         held_out=any(own.values()) or ":" in env["kind"] or only_taught,
+        require=settings["train"].get("require"),
         scores=scores,
+        splits_by=splits_by,
+        influence=list(metrics.get("influence", ()))[:3],
+        pictures=[links[name] for name in ("steps.png", "inputs.png") if name in links],
+        policies=list(trained.model.by_policy()),
+        wrappers=trained.task.config.wrappers_to_apply(),
         inputs=inputs,
         outputs=outputs,
         parent=record and (record.parent or {}).get("run_id"),

@@ -1,6 +1,7 @@
 """What later stages add to a training run in MLflow."""
 
 import json
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -11,7 +12,8 @@ from mlflow.entities import Metric, Run
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import Provenance
 from tidyrl.provenance.identity import identity_of
-from tidyrl.support.nested import flatten, unflatten
+from tidyrl.support.files import read_json
+from tidyrl.support.nested import flatten
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.homes import home_of
 from tidyrl.tracking.run_tags import log_model_scores
@@ -84,38 +86,62 @@ def fullness(evaluation: Run) -> tuple[float, int]:
     return episodes, evaluation.info.start_time
 
 
-def fullest_test(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The figures of its fullest plain evaluation, if it has had one."""
+def fullest_test(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, str]]:
+    """Of its fullest plain evaluation, if any: metrics.json, and the UI's link to each plot."""
     store = Store()
-    with tracking_errors():
+    with tracking_errors(), tempfile.TemporaryDirectory() as folder:
         if (home := store.find(checkpoint.run_id)) is None:
-            return {}
+            return {}, {}
         weights, experiment = checkpoint.weights_sha256, home.info.experiment_id
         plain = [
             run
             for run in store.tagged("tidyrl.evaluated_weights", weights, experiment)
             if run.data.tags.get("mlflow.parentRunId") == home.info.run_id
             and "tidyrl.test_split" in run.data.tags
+            and run.info.status == "FINISHED"
         ]
-    metrics = max(plain, key=fullness).data.metrics if plain else {}
-    return unflatten({key.partition("/")[2]: value for key, value in metrics.items()})
+        if not plain:
+            return {}, {}
+        run_id = max(plain, key=fullness).info.run_id
+        metrics = read_json(Path(store.client.download_artifacts(run_id, "metrics.json", folder)))
+        paths = [each.path for each in store.client.list_artifacts(run_id, "pictures")]
+    return metrics, {Path(p).name: f"get-artifact?path={p}&run_uuid={run_id}" for p in paths}
+
+
+def earlier_attempts(candidate: Checkpoint, pair: str) -> list[dict[str, Any]]:
+    """What each earlier promotion of this candidate against this holder asked, oldest first."""
+    store = Store()
+    with tracking_errors():
+        home = store.find(candidate.run_id)
+        runs = store.tagged("tidyrl.pair", pair, home.info.experiment_id) if home else []
+    return [json.loads(run.data.tags["tidyrl.asked"]) for run in reversed(runs)]
 
 
 def log_promotion(
-    candidate: Checkpoint, evidence: Mapping[str, Any], out: Path, files: Sequence[str]
-) -> str:
-    store, settings = Store(), evidence["settings"]
+    candidate: Checkpoint,
+    evidence: Mapping[str, Any],
+    pair: str,
+    asked: Mapping[str, Any],
+    out: Path,
+    files: Sequence[str],
+) -> None:
+    store, settings, promoted = Store(), evidence["settings"], evidence["promoted"]
     with tracking_errors():
         tags = {
             "tidyrl.kind": "promote",
-            "tidyrl.promoted": str(evidence["promoted"]).lower(),
+            "tidyrl.promoted": str(promoted).lower(),
+            "tidyrl.pair": pair,
+            "tidyrl.asked": json.dumps(asked),
             "mlflow.source.name": "tidyrl promote",
             "mlflow.parentRunId": home_of(store, candidate),
             "mlflow.note.content": evidence["reason"],
         }
         metrics = _metrics("promotion", evidence["scores"], candidate.step)
-        name = f"promote {settings['name']}@{settings['alias']}"
-        return _log_child(store, name, tags, settings, metrics, out, files)
+        name = f"{'promoted to' if promoted else 'refused'} {settings['name']}@{settings['alias']}"
+        run_id = _log_child(store, name, tags, settings, metrics, out, files)
+        if promoted:
+            version = settings["name"], settings["version_after"]
+            store.client.set_model_version_tag(*version, "tidyrl.promotion_run", run_id)
 
 
 def log_reproduction(

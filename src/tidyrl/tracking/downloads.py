@@ -35,7 +35,7 @@ def registered_checkpoint(ref: str, key: str) -> Path:
     store = Store()
     with tracking_errors():
         version = find_version(store, ref, key)
-        run, weights = store.client.get_run(version.run_id), version.tags[WEIGHTS_TAG]
+        run, weights = store.client.get_run(version.run_id), version.weights_sha256
         if WEIGHTS_TAG in run.data.tags:
             folder = _artifact(store, run, "train")
             for each in (folder / "best", *folders_in(folder / "checkpoints")):

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from tidyrl.algorithms.algorithm import Setup, algorithm_class
 from tidyrl.algorithms.common.collector import Collector
+from tidyrl.algorithms.common.ranges import Ranges
 from tidyrl.checkpoints.checkpoint import Checkpoint, habits_in
 from tidyrl.checkpoints.run_folder import SPEC, Provenance, RunFolder
 from tidyrl.checkpoints.store import CheckpointStore
@@ -89,6 +90,8 @@ def assemble(
                 model.start_from(load_weights(run.path / "parent"))
             starts = [phase.step for phase in settings.phases]
             collector = Collector(env, starts, replays=habits.may_replay)
+            if task.may_have_habits:  # tidyrl's own envs make their own observations.
+                collector.ranges = Ranges(env.spec)
             setup = Setup(
                 model,
                 collector,

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 from tidyrl.algorithms.common.action_log import ActionLog
+from tidyrl.algorithms.common.ranges import Ranges
 from tidyrl.core.protocols import Agent, Env, State
 from tidyrl.core.record import Record
 from tidyrl.core.results import episode_record
@@ -28,6 +29,7 @@ class Collector:
         self.trace = Trace()
         self.runner, self.log = Runner(env, self.trace), ActionLog(env.num_envs)
         self.started = np.zeros(env.num_envs, np.int64)  # how many episodes each row has begun
+        self.ranges: Ranges | None = None
         # How many episodes had to be restarted, because their replay diverged.
         self.diverged = 0
         self._record, self._finished = Record(), list[Mapping[str, Array]]()
@@ -39,6 +41,8 @@ class Collector:
             self._restart(np.ones(self.num_envs, bool))
         for transition in islice(self.runner.play(agent), steps):
             self.log.extend(transition.step)
+            if self.ranges:
+                self.ranges.add(transition.observation)
             if transition.record.totals:
                 self._record |= transition.record
             if transition.results:
@@ -55,6 +59,8 @@ class Collector:
         self.log.begin(self.runner.running, self.runner)
         for transition in self.runner.play(agent):
             self.log.extend(transition.step)
+            if self.ranges:
+                self.ranges.add(transition.observation)
             if transition.results:
                 self.log.finish(transition.step.done, self.runner)
                 self._finished.append(transition.results)
@@ -80,10 +86,12 @@ class Collector:
             "steps": runner.steps,
             "started": self.started.copy(),
             "diverged": self.diverged,
-        }
+        } | ({"ranges": self.ranges.state_dict()} if self.ranges else {})
 
     def load_state_dict(self, state: State) -> None:
         self.diverged = state["diverged"]
+        if self.ranges:
+            self.ranges.load_state_dict(state.get("ranges", {}))
         # Format 1 counted the episodes of all rows together.
         self.started[:] = state.get("started", -(-state.get("next_episode", 0) // self.num_envs))
         if not self.started[0]:

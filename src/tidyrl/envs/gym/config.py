@@ -1,6 +1,6 @@
 """The settings of Gymnasium envs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -91,6 +91,10 @@ class GymConfig(EnvConfig):
     def results(self) -> tuple[str, ...]:
         return (*super().results(), WRAPPED_RETURN, *self.metrics)
 
+    def reporting(self, names: Sequence[str]) -> "GymConfig":
+        more = [name for name in dict.fromkeys(names) if name not in self.results()]
+        return replace(self, metrics=(*self.metrics, *more))
+
     def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
         unused = {} if self.workers else {"trainer_share": "without env.workers"}
         return unused if spec.action.branches else unused | {"use_masks": "on continuous actions"}
@@ -108,6 +112,10 @@ class GymConfig(EnvConfig):
         if isinstance(wrappers := deciding.get("wrappers"), list):
             deciding["wrappers"] = [w for w in wrappers if name_and_options(w)[0] not in harmless]
         return {key: value for key, value in deciding.items() if not f"{key}.".startswith(replaced)}
+
+    def wrappers_to_apply(self) -> list[Named]:
+        unseen = (*_REWARD_WRAPPERS, "RecordEpisodeStatistics", "TimeLimit")
+        return [entry for entry in self.wrappers if name_and_options(entry)[0] not in unseen]
 
     def own_kwargs(self, split: Split) -> dict[str, Any]:
         return {} if split == "train" else getattr(self, split).kwargs
