@@ -59,8 +59,6 @@ class Collector:
         self.log.begin(self.runner.running, self.runner)
         for transition in self.runner.play(agent):
             self.log.extend(transition.step)
-            if self.ranges:
-                self.ranges.add(transition.observation)
             if transition.results:
                 self.log.finish(transition.step.done, self.runner)
                 self._finished.append(transition.results)
