@@ -63,7 +63,9 @@ class SweepFolder:
         return Path(os.path.normpath(self.path / place)) if place else None
 
     def note_report(self, out: Path) -> None:
-        """Where the folder cannot be written, `reproduce` only lacks a table to check."""
+        """Only in a folder that a sweep made, and that can be written."""
+        if not self._jobs.is_dir():
+            return
         with suppress(OSError):
             place = Path(os.path.relpath(out, self.path)).as_posix()
             write_json(self.path / _NOTES, self._notes() | {"report": place})

@@ -28,7 +28,9 @@ def experiment_values(name: str) -> dict[str, Any]:
         presets = hydra.compose(_EMPTY, overrides, return_hydra_config=True).hydra.runtime.choices
         chosen = {group: presets[group] for group in GROUPS if presets[group]}
         alone = hydra.compose(_EMPTY, [*overrides, *(f"{group}=[]" for group in chosen)])
-    return chosen | cast(dict[str, Any], OmegaConf.to_container(alone)) | {EXPERIMENT: name}
+    values = cast(dict[str, Any], OmegaConf.to_container(alone))
+    given = {key: value for key, value in values.items() if value is not None}
+    return chosen | given | {EXPERIMENT: name}
 
 
 def under_params(experiment: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
