@@ -14,7 +14,9 @@ import yaml
 from common import Bench, extract, two_at_a_time
 
 RELEASE = "f92b5ec"
-SEARCHES, NULL_SEARCHES, SCORING_SEEDS = 5, 40, 5
+SEARCHES, NULL_SEARCHES = 5, 40
+# On Acrobot a seed may not learn at all, which moves a mean of five by 80.
+SCORING_SEEDS = {"CartPole": 5, "Acrobot": 20, "Pendulum": 5}
 # Each has too few steps for just any setting to solve it.
 TASKS = {
     "CartPole": ("task=gym", "env.id=CartPole-v1", "train.total_steps=10240"),
@@ -82,7 +84,7 @@ def race(name: str, number: int, release: dict[str, str]) -> dict[str, tuple[int
     first, results = 5000 + 10 * number, {}
     for method, result in found.items():
         best = [f"{key}={value}" for key, value in result["best"].items()]
-        seeds = f"seed=range({first},{first + SCORING_SEEDS})"
+        seeds = f"seed=range({first},{first + SCORING_SEEDS[name]})"
         bench.run("train", "-m", *task, *best, seeds, f"out={method}-scored")
         quick = ("eval.episodes=30", "eval.replay=false", "eval.baselines=false")
         bench.run("evaluate", f"checkpoint={method}-scored", *quick, f"out={method}-tests")
@@ -112,7 +114,7 @@ def null_search(number: int) -> bool:
     bench = Bench("tuning-null")
     Path(bench.folder, "toy.py").write_text(TOY)
     bench.run(
-        *("train", "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=10", "out=search"),
+        *("train", "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "out=search"),
         *("task=gym", "env.id=toy:Sign", "env.kwargs.salt=range(1,1000000)"),
         *("env.validation.kwargs.salt=0", "env.test.kwargs.salt=0"),
         *("env.num_envs=2", "ppo.rollout_steps=16", "ppo.epochs=2", "model.hidden=[8]"),

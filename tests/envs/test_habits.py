@@ -3,6 +3,8 @@
 import re
 import shlex
 import signal
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from dataclasses import replace
@@ -154,6 +156,24 @@ def test_an_envs_processes_never_outlive_the_run(project, ending):
     pids = [int(path.name.split("-")[1]) for path in Path().glob("referee-*")]
     assert len(pids) >= 4
     wait_for(lambda: not any(map(alive, pids)), seconds=20)
+
+
+@pytest.mark.parametrize(
+    "role", ["_become_worker(os.getppid())", "stack.enter_context(deferred_signals())"]
+)
+def test_an_envs_child_that_is_terminated_at_once_ends(role):
+    script = f"""
+import contextlib, multiprocessing, os, time
+from tidyrl.envs.workers import _become_worker
+from tidyrl.support.signals import deferred_signals
+os.register_at_fork(after_in_child=lambda: time.sleep(0.3))  # as on a busy machine
+stack = contextlib.ExitStack()
+{role}
+child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(3,))
+child.start(), child.terminate(), child.join()
+print(child.exitcode)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "-15\n"
 
 
 @pytest.mark.slowest

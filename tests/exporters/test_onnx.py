@@ -183,7 +183,7 @@ def test_an_export_names_its_run_warns_of_wrappers_and_refuses_a_users_filter(pr
         "export", "checkpoint=run", "export.formats=[onnx,unity]", "out=shipped"
     )
     for name in ("policy.onnx", "unity.onnx"):
-        metadata = tidyrl.runtime.load(f"shipped/{name}").metadata
+        metadata = tidyrl.runtime.load(f"shipped/{name}", wrappers_applied=True).metadata
         assert (metadata["tidyrl.run_id"], metadata["tidyrl.weights_sha256"]) == (
             summary["run_id"],
             summary["best"]["weights_sha256"],

@@ -90,7 +90,7 @@ def test_the_folder_plays_as_its_checkpoint_and_has_every_method(project):
 
     without_numba("kaiwu")
     assert "Running the code in kaiwu" in project.run("arena", "kaiwu", *SMALL, "out=arena")
-    project.run("evaluate", "checkpoint=run", "eval.episodes=2", "out=eval")
+    project.run("evaluate", "checkpoint=run", "eval.episodes=2", "eval.explain=false", "out=eval")
     for name in ("metrics.json", "episodes.csv", "pictures/replay.gif"):
         assert Path("arena", name).read_bytes() == Path("eval", name).read_bytes()
 

@@ -115,12 +115,12 @@ def test_odd_metric_names_are_all_logged_and_none_are_merged(project):
     Path("params.yaml").write_text(json.dumps(settings))
     project.train(*toy("Reporting"))
     project.run("evaluate", "checkpoint=run", *QUICK_EVAL, "eval.baselines=false")
-    for kind, prefix in (("train", "validation/"), ("evaluate", "evaluation/")):
+    for kind, prefix, figures in (("train", "validation/", 1), ("evaluate", "evaluation/", 3)):
         logged = project.runs(kind)[0].data.metrics
         own = {k: v for k, v in logged.items() if k.startswith(prefix)}
         others = ("return", "length", "episodes")
         values = [v for k, v in own.items() if not k.removeprefix(prefix).startswith(others)]
-        assert sorted(values) == list(range(len(names)))
+        assert sorted(values) == sorted(list(range(len(names))) * figures)
 
 
 @given(st.lists(st.text("a./?é \\\n:", min_size=1, max_size=6), min_size=2, unique=True))

@@ -3,6 +3,9 @@
 import pytest
 from helpers import CARTPOLE, toy
 
+from tidyrl.tracking.run_tags import changes_first
+from tidyrl.tracking.store import Store
+
 GUESS = toy("Guess")
 
 
@@ -21,6 +24,8 @@ def test_runs_are_told_apart_and_a_test_score_is_listed_once(project, monkeypatc
         assert shown[name] == run.data.metrics[name]
         assert len(client.get_metric_history(first, name)) == 1
 
+    overrides = {"ppo.epochs": 1, "env.num_envs": 4, "ppo.lr": 0.5}
+    assert list(changes_first(Store(), overrides)) == ["ppo.lr", "ppo.epochs", "env.num_envs"]
     monkeypatch.setenv("DVC_EXP_NAME", "brave-owl")
     for _ in range(2):
         project.train(*CARTPOLE)

@@ -28,6 +28,7 @@ from tidyrl.envs.shares import SharedEnv
 from tidyrl.envs.watch import IDLE, LAST_CHANCE_SECONDS, Cursor, hang_error
 from tidyrl.support.command import watch_own_code
 from tidyrl.support.messages import pickled
+from tidyrl.support.signals import default_in_children
 from tidyrl.support.startup import STOP_SIGNALS
 
 # From the indices of some rows to their env.
@@ -188,9 +189,7 @@ def _become_worker(trainer: int) -> None:
     if os.name != "posix":
         return
     os.setpgid(0, 0)
-    os.register_at_fork(
-        after_in_child=lambda: [signal.signal(stop, signal.SIG_DFL) for stop in STOP_SIGNALS]
-    )
+    default_in_children(STOP_SIGNALS, lambda: True)
 
     def end_with_trainer() -> None:
         while os.getppid() == trainer:

@@ -33,15 +33,29 @@ def _plain_number(value: float) -> float:
 
 
 def plot_steps(path: Path, logbooks: Mapping[str, Logbook], inputs: Sequence[str]) -> None:
-    """The first episode, with a column for each policy. `inputs` are those to show first."""
+    """The first episode, with a column for each policy. `inputs` are those to show first.
+
+    Inputs on which the policies' actions have a bearing come before those that are alike for all.
+    """
     shown, columns = dict(islice(logbooks.items(), PLOTTED_POLICIES)), logbooks["policy"].columns
     seen = [name for name in dict.fromkeys([*inputs, *columns]) if name in columns]
+    episodes = {
+        policy: dict(zip(logbook.columns, np.array(logbook.steps[0]).T, strict=True))
+        for policy, logbook in shown.items()
+    }
+
+    def is_alike(name: str) -> bool:
+        return all(
+            np.array_equal(each.get(name, ()), episodes["policy"][name])
+            for each in episodes.values()
+        )
+
+    seen.sort(key=is_alike)
     rows = [name for name in seen if name.startswith("obs")][:PLOTTED_INPUTS]
     rows += [name for name in columns if name.startswith("action")][:PLOTTED_ACTIONS]
     figure = Figure((3.4 * len(shown) + 2, 1.1 * len(rows) + 1.9), dpi=120, layout="constrained")
     grid = figure.subplots(len(rows) + 1, len(shown), sharex=True, sharey="row", squeeze=False)
-    for panels, (policy, logbook) in zip(grid.T, shown.items(), strict=True):
-        steps = dict(zip(logbook.columns, np.array(logbook.steps[0]).T, strict=True))
+    for panels, (policy, steps) in zip(grid.T, episodes.items(), strict=True):
         curves = {name: steps[name] for name in rows} | {"reward so far": steps["reward"].cumsum()}
         for axes, (name, values) in zip(panels, curves.items(), strict=True):
             axes.stairs(values, baseline=None, color=colour_of(policy, logbooks), lw=1.4)

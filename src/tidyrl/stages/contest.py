@@ -65,6 +65,7 @@ class Contest:
             ours = episodes.results(new.task, "the candidate", new.model, warn, logbook)
             self.tables = {"candidate": ours} | ({"holder": holders} if holders else {})
             self.tables |= baselines.results(new.task, episodes)
+        self.distinct = len(logbook.repeats() or range(episodes.count))
         self.clusters: Clusters | None = clusters_of(ours, logbook, settings.by)
         score = self.terms.score or score_of(self.tables.values(), new.task.score)
         self.terms = replace(self.terms, score=score)
@@ -84,11 +85,9 @@ class Contest:
         )
         caveats = caveats_of(new, None if by else count, count if by else None)
         title = f"on {self.episodes.count:,} fresh validation episodes, at its promotion"
-        return scores_table(title, self.terms.metric, figures, [*caveats, self.unseen()])
-
-    def unseen(self) -> str:
-        repeats = self.clusters if self.clusters is not None and not self.clusters.by else None
-        return gate.unseen_failures(self.episodes.count if repeats is None else len(repeats))
+        return scores_table(
+            title, self.terms.metric, figures, [*caveats, gate.unseen_failures(self.distinct)]
+        )
 
     def text(self) -> str:
         score, sign, width = self.terms.metric, self.terms.sign, max(map(len, self.tables))
@@ -113,7 +112,7 @@ class Contest:
         lines += [ONE_PERIOD] if self.reads_data else []
         if self.attempt > 1:
             lines.append(f"This is attempt {self.attempt} for this pair, so the gate is stricter.")
-        return "\n".join([*lines, self.unseen(), self.decision.reason])
+        return "\n".join([*lines, gate.unseen_failures(self.distinct), self.decision.reason])
 
 
 def contest_of(

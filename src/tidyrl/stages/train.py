@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from signal import Signals
 from time import perf_counter
@@ -52,7 +53,8 @@ from tidyrl.support.project import out_folder
 from tidyrl.support.signals import StoppedError, deferred_signals
 from tidyrl.tracking.errors import TrackingError, UnansweredError
 from tidyrl.tracking.refs import find_run
-from tidyrl.tracking.run_tags import brief, name_of, record_tags
+from tidyrl.tracking.run_tags import brief, changes_first, name_of, record_tags
+from tidyrl.tracking.store import Store
 from tidyrl.tracking.sweeps import finished_job
 from tidyrl.tracking.tracker import MlflowTracker
 from tidyrl.training.assembly import assemble
@@ -134,7 +136,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
         note_trained_here(record)
         signals = group.pooled(stack.enter_context(deferred_signals()))
         tags = {**_tags(run, record, job), **job.tags}
-        tracker = MlflowTracker(run, record, job.name or _name(record, job), tags, not job.name)
+        tracker = MlflowTracker(run, record, job.name or partial(_name, record, job), tags)
         with _reporting_failure(tracker, run):
             tracker.open()
             record.run_id = tracker.run_id
@@ -295,9 +297,11 @@ def _log_model(config: Config, out: Path, job: Job) -> None:
         warn(f"The run has no ONNX model: {error}")
 
 
-def _name(record: Provenance, job: Job) -> str:
+def _name(record: Provenance, job: Job, store: Store) -> str:
     """By hand, what was typed sets a run apart. In the pipeline, params.yaml and `dvc exp` do."""
-    name = name_of(record.settings, job.overrides if job.resolved else job.typed)
+    name = name_of(
+        record.settings, changes_first(store, job.overrides) if job.resolved else job.typed
+    )
     return f"{label}: {name}" if (label := os.environ.get("DVC_EXP_NAME")) else name
 
 

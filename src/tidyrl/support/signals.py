@@ -4,9 +4,9 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 
 from tidyrl.core.errors import TidyError
@@ -19,6 +19,34 @@ class StoppedError(TidyError):
     def __init__(self, message: str, number: int = signal.SIGINT) -> None:
         super().__init__(message)
         self.exit_code = 128 + number
+
+
+def default_in_children(stops: Sequence[signal.Signals], when: Callable[[], bool]) -> None:
+    """Let these signals end a forked child, which would otherwise inherit a handler of ours.
+
+    They are blocked across the fork, or one that came before the child was ready would be lost.
+    """
+    if os.name != "posix":
+        return
+    block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, stops)
+    unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, stops)
+
+    def in_child() -> None:
+        for stop in stops if when() else ():
+            signal.signal(stop, signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_child)
+
+
+@cache
+def _let_children_be_terminated() -> None:
+    """An env ends a process of its own with SIGTERM, and then waits for it."""
+
+    def is_deferred() -> bool:
+        return getattr(signal.getsignal(signal.SIGTERM), "__module__", None) == __name__
+
+    default_in_children([signal.SIGTERM], is_deferred)
 
 
 @contextmanager
@@ -34,6 +62,7 @@ def deferred_signals() -> Iterator[list[signal.Signals]]:
         if received.count(signal.SIGINT) >= 3:
             raise KeyboardInterrupt
 
+    _let_children_be_terminated()
     on_main = threading.current_thread() is threading.main_thread()
     previous = {stop: signal.signal(stop, note) for stop in STOP_SIGNALS if on_main}
     try:

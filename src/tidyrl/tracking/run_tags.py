@@ -17,7 +17,7 @@ from tidyrl.provenance.identity import identity_of
 from tidyrl.provenance.problem import problem_hashes
 from tidyrl.studies.problems import task_name
 from tidyrl.support.nested import as_typed, flatten
-from tidyrl.tracking.store import Store, safe_name
+from tidyrl.tracking.store import Store, as_params, safe_name
 
 LONGEST_NAME, MOST_DATASETS = 100, 100
 _NOT_SHOWN = ("task", "env.id", "seed", "out", "env_dir", "trust", "eval.", "export.")
@@ -32,6 +32,16 @@ def name_of(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> str:
     env = task_name(flatten(settings)).rpartition(":")[2]
     parts = [settings.get("experiment"), short, f"seed={settings['seed']} ({env})"]
     return " ".join(filter(None, parts))
+
+
+def changes_first(store: Store, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the latest training run did not have, and then the others."""
+    latest = store.client.search_runs(
+        [store.experiment], "tags.`tidyrl.kind` = 'train'", max_results=1
+    )
+    had = latest[0].data.params if latest else {}
+    changed = {k: v for k, v in overrides.items() if not as_params({k: v}).items() <= had.items()}
+    return changed | dict(overrides)
 
 
 def brief(overrides: Mapping[str, Any]) -> str:

@@ -38,12 +38,10 @@ class MlflowTracker:
         self,
         run: RunFolder,
         record: Provenance,
-        name: str,
+        name: str | Callable[[Store], str],
         tags: Mapping[str, str],
-        numbered: bool = False,
     ) -> None:
-        """If `numbered`, a name that the store has already gets a number, as in `NAME #2`."""
-        self.numbered = numbered
+        """A name that follows from the store gets a number if it is taken, as in `NAME #2`."""
         self.run, self.record, self.name, self.tags = run, record, name, tags
         # Until MLflow has named the run, its checkpoints carry the token.
         self.run_id = record.run_id or record.token
@@ -78,9 +76,11 @@ class MlflowTracker:
         store.check_artifact_store(run_id)
 
     def _create(self, marks: Mapping[str, str]) -> str:
-        key = digest(self.name)[:12]
-        namesakes = len(self.store.tagged("tidyrl.name", key)) if self.numbered else 0
-        name = f"{self.name} #{namesakes + 1}" if namesakes else self.name
+        if isinstance(self.name, str):
+            return self.store.create(self.name, marks)
+        key = digest(name := self.name(self.store))[:12]
+        if namesakes := len(self.store.tagged("tidyrl.name", key)):
+            name += f" #{namesakes + 1}"
         return self.store.create(name, {**marks, "tidyrl.name": key})
 
     def _ask(self, call: Callable[[], None]) -> None:
