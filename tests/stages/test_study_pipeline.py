@@ -5,10 +5,16 @@ import json
 import re
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from helpers import QUICK_EVAL, ROOT, TINY, set_params, shell, toy
+
+from tidyrl.checkpoints.run_folder import RunFolder
+from tidyrl.stages.claims import Claim, Claims
+from tidyrl.stages.reproduce_study import _check_all
+from tidyrl.tracking.results import result_in
 
 PAGE = (ROOT / "docs/studies.md").read_text()
 
@@ -100,6 +106,16 @@ def test_a_sweeps_edited_cell_forged_test_and_dropped_run_are_caught(project, tm
     text = project.run("reproduce", project.runs("sweep")[0].info.run_id, code=1)
     assert "Run 1 of 2, seed=0: identical" in text
     assert "different: seed=1: its test return is given as 99" in text
+
+
+def test_a_namesake_does_not_hide_a_forged_run(received):
+    true = result_in(RunFolder(Path("run")))
+    runs = [
+        Claim("seed=0", [replace(true, weights="forged")], "run"),
+        Claim("seed=0", [true], "run"),
+    ]
+    result = _check_all(Claims("sweep", runs), False, None, 1)
+    assert (result.verdict, result.reason) == ("different", "seed=0: the report has other weights.")
 
 
 @pytest.mark.parametrize(

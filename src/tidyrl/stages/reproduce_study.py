@@ -60,20 +60,22 @@ def _check_all(claims: Claims, trust: bool, sample: int | None, jobs: int) -> Re
             return _failed(verdict, reasons)
     if not claims.runs:
         raise UserError(f"{claims.path} has no finished run, so there is nothing to compare.")
-    chosen = random.SystemRandom().sample(claims.runs, min(sample or 10**9, len(claims.runs)))
-    chosen.sort(key=lambda claim: claim.name)
+    chosen = claims.runs
+    if sample and sample < len(chosen):
+        chosen = random.SystemRandom().sample(chosen, sample)
+    chosen = sorted(chosen, key=lambda claim: claim.name)
     outcomes = Parallel(min(jobs, len(chosen)), return_as="generator")(
         delayed(_check_run)(claim, trust) for claim in chosen
     )
-    results = {}
+    results = []  # A sweep that was run again after an edit has runs of the same name.
     for number, (claim, result) in enumerate(zip(chosen, outcomes, strict=True), start=1):
         say(f"Run {number} of {len(chosen)}, {claim.name}: {result.verdict}")
-        results[claim.name] = result
+        results.append((claim.name, result))
     for verdict in ("different", "not comparable"):
-        if failed := {name: each for name, each in results.items() if each.verdict == verdict}:
-            reasons = [f"{name}: {each.reason.rstrip('.')}" for name, each in failed.items()]
-            return _failed(verdict, reasons, next(iter(failed.values())).hints)
-    return _identical(claims, chosen, list(results.values()))
+        if failed := [(name, each) for name, each in results if each.verdict == verdict]:
+            reasons = [f"{name}: {each.reason.rstrip('.')}" for name, each in failed]
+            return _failed(verdict, reasons, failed[0][1].hints)
+    return _identical(claims, chosen, [result for _, result in results])
 
 
 def _check_table(claims: Claims) -> None:
