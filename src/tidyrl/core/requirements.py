@@ -9,7 +9,7 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.results import MISSING_RATE
 from tidyrl.core.step import Array
 
-_FORM = re.compile(r"\s*(?P<name>[^<>=]*[^<>=\s])\s*(?P<relation>[<>]=)\s*(?P<bound>[^<>=]+)")
+_FORM = re.compile(r"\s*(?P<name>[^<>=]*[^<>=\s])\s*[<>]=\s*(?P<bound>[^<>=]+)")
 # The shortfall where episodes gave no number, which is worse than any number.
 _LACKING = 1e30
 
@@ -40,7 +40,7 @@ class Requirement(NamedTuple):
         return f"{self} ({'missing in some episodes' if is_lacking else f'{means[self.name]:.5g}'})"
 
 
-def requirements_of(texts: Iterable[str], key: str = "train.require") -> list[Requirement]:
+def requirements_of(texts: Iterable[str]) -> list[Requirement]:
     requirements = []
     for text in texts:
         parts = _FORM.fullmatch(text)
@@ -50,7 +50,7 @@ def requirements_of(texts: Iterable[str], key: str = "train.require") -> list[Re
             bound = math.nan
         if not (parts and math.isfinite(bound)):
             raise UserError(
-                f"{key}: write {text!r} as NAME>=NUMBER or NAME<=NUMBER, as in a>=0.95."
+                f"train.require: write {text!r} as NAME>=NUMBER or NAME<=NUMBER, as in a>=0.95."
             )
         requirements.append(Requirement(parts["name"], 1 if "<" in text else -1, bound))
     return requirements

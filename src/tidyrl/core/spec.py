@@ -79,6 +79,11 @@ class ActionSpec:
         """Where each branch lies in a mask, or in a row of log-probabilities."""
         return tuple(slice(*ends) for ends in pairwise(accumulate(self.branches, initial=0)))
 
+    @property
+    def is_continuous(self) -> np.ndarray:
+        """For each value of the env's action, part after part, whether it is an amount."""
+        return np.concatenate([np.full(part.shape, part.continuous).ravel() for part in self.parts])
+
     def has_choice(self, mask: np.ndarray) -> np.ndarray:
         """For each mask [..., choices], whether every branch has a legal action."""
         return np.all([mask[..., columns].any(axis=-1) for columns in self.slices], axis=0)

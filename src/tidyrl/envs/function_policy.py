@@ -48,7 +48,7 @@ class FunctionPolicy:
         rng: np.random.Generator | None = None,
     ) -> tuple[Action, Array]:
         spec = self.spec
-        is_continuous = np.concatenate([np.full(p.shape, p.continuous).ravel() for p in spec.parts])
+        is_continuous = spec.is_continuous
         values = np.zeros((len(mask), len(is_continuous)))
         for row in range(len(mask)):
             seen = {name: array[row] for name, array in observation.items()}

@@ -53,7 +53,7 @@ def influence_of(
         return action_values(spec, to_env(model.act(observation, *given[1:])[0]))
 
     usual = act(given.observation)
-    is_choice = np.concatenate([np.full(p.shape, not p.continuous).ravel() for p in spec.parts])
+    is_choice = ~spec.is_continuous
     spread = np.where(usual.std(axis=0) > 0, usual.std(axis=0), 1)
     order, changes = np.random.default_rng(0).permutation(len(usual)), {}
     for each in _inputs(given.observation):

@@ -50,8 +50,9 @@ def build_run(composed: Composed) -> None:
 def build_study() -> None:
     """Cells that differ only in their seed share the work, since the seed bears on no stamp."""
     study = StudyFolder(Path())
+    all_cells = study.cells()
     by_method: dict[tuple[str, str], list[Cell]] = {}
-    for cell in study.cells():
+    for cell in all_cells:
         by_method.setdefault((cell.overrides["task"], cell.overrides["experiment"]), []).append(
             cell
         )
@@ -63,7 +64,7 @@ def build_study() -> None:
                 raise UserError(f"task={task} experiment={experiment}: {error}") from None
         output.publish()
     _update_store(study.artifacts)
-    say(f"Built {len(study.cells())} runs' settings in {study.artifacts / 'config'}")
+    say(f"Built {len(all_cells)} runs' settings in {study.artifacts / 'config'}")
 
 
 def _build_cells(cells: Sequence[Cell], out: Path) -> None:

@@ -69,7 +69,7 @@ class Lagrangian(Stateful):
         self.integral, self.multipliers, self.updated_at = np.zeros(count), np.zeros(count), 0
 
     def costs(self, step: Step) -> Costs:
-        """Call it after every step."""
+        """Return a step's costs, and note any episodes that it ends. Call it after every step."""
         runner, done = self.runner, step.done
         results = {"return": runner.returns, "length": runner.lengths, **step.info}
         values = np.stack([results[each.name] for each in self.requirements], axis=1, dtype=float)
@@ -99,7 +99,7 @@ class Lagrangian(Stateful):
         return {f"multiplier/{each.name}": multiplier for each, multiplier in pairs}
 
     def note_validation(self, means: Mapping[str, float]) -> None:
-        """Requirements are for the greedy policy, and training plays an exploring one."""
+        """Correct the aim by how the greedy policy differs from training's exploring one."""
         if len(self.recent):
             excess, spread = self._moments()
             values = np.array([means.get(each.name, np.nan) for each in self.requirements])

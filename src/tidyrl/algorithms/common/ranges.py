@@ -11,7 +11,7 @@ _BATCH = 256
 
 
 class Ranges:
-    """Of the observations that are plain numbers, and not images or categories."""
+    """Tracks the range of each observation that is plain numbers, not an image or a category."""
 
     def __init__(self, spec: EnvSpec) -> None:
         kinds = ("vector", "per_action")
@@ -21,8 +21,8 @@ class Ranges:
         self._ends: dict[str, Array] = {}
 
     def add(self, observation: Observation) -> None:
-        """A batch. Many are taken together, so that a step costs next to nothing."""
-        self._waiting.append(observation)
+        """Widen the ranges by one step's observations. For speed, steps are reduced in batches."""
+        self._waiting.append({name: observation[name] for name in self.names})
         if len(self._waiting) == _BATCH:
             self.state_dict()
 
