@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from tidyrl.config.compose import for_training
-from tidyrl.studies.trials import Trial, Trials, better_half
+from tidyrl.studies.trials import Trial, Trials, best_third
 from tidyrl.support.files import read_json
 
 GUESS = toy("Guess")
@@ -157,7 +157,8 @@ def test_proposals_are_short_distinct_and_inside_their_interval(low, width, log)
 def test_a_rung_that_tells_no_trial_from_another_stops_none():
     def survivors(*scores):
         trials = [Trial(n, {}, [(0, 0, 0, score)]) for n, score in enumerate(scores)]
-        return [trial.number for trial in better_half(trials)]
+        return [trial.number for trial in best_third(trials)]
 
-    assert survivors(1, 5, 3, 4, 2, 0) == [1, 3, 2]
+    assert survivors(1, 5, 3, 4, 2, 0, 0, 0, 0, 0) == [1, 3, 2]
+    assert survivors(1, 5, 3) == [1, 2]
     assert survivors(7, 7, 7, 7) == [0, 1, 2, 3]

@@ -13,7 +13,8 @@ from tidyrl.support.console import warn
 from tidyrl.support.settings import bounded
 
 _SAMPLERS: dict[str, dict[str, Any]] = {
-    "tpe": {"_target_": "optuna.samplers.TPESampler", "n_startup_trials": 10},
+    # After only ten trials TPE goes by the one best, and gives a whole round its lucky choices.
+    "tpe": {"_target_": "optuna.samplers.TPESampler", "n_startup_trials": 20},
     "random": {"_target_": "optuna.samplers.RandomSampler"},
     "grid": {"_target_": "optuna.samplers.BruteForceSampler"},
 }
@@ -27,8 +28,8 @@ class SearchConfig:
     n_trials: int = bounded(20, ge=1, le=1000)
     # Trials run in rounds of ten, or of this many if that is more.
     n_jobs: int = bounded(2, ge=1)
-    # At each of these shares of a run, the worse half of a round's trials is stopped.
-    rungs: tuple[float, ...] = (0.2, 0.5)
+    # At each of these shares of a run, all but the best third of the trials are stopped.
+    rungs: tuple[float, ...] = (0.3, 0.6)
     # The best trials that are trained again beside the untuned settings, and on how many seeds.
     finalists: int = bounded(3, ge=1, le=100)
     final_seeds: int = bounded(5, ge=1, le=100)
@@ -41,7 +42,7 @@ class SearchConfig:
 
     def __post_init__(self) -> None:
         if list(self.rungs) != sorted({share for share in self.rungs if 0 < share < 1}):
-            raise ValueError("hydra.sweeper.rungs takes rising shares of a run, as in [0.2,0.5].")
+            raise ValueError("hydra.sweeper.rungs takes rising shares of a run, as in [0.3,0.6].")
 
 
 def register_search() -> None:

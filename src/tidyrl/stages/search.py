@@ -19,7 +19,7 @@ from tidyrl.provenance.unfinished import discard_unfinished
 from tidyrl.stages.finals import hold_finals
 from tidyrl.stages.search_plan import SearchPlan
 from tidyrl.stages.sweep import Outcome, Sweep, SweepJob, raise_failures
-from tidyrl.studies.trials import WORST, Trial, Trials, better_half, size_of
+from tidyrl.studies.trials import WORST, Trial, Trials, best_third, size_of
 from tidyrl.support.console import say
 from tidyrl.tracking.sweeps import sweep_run
 
@@ -96,7 +96,7 @@ def _sampler(plan: SearchPlan, number: int) -> optuna.samplers.BaseSampler:
 
 
 def _halve(sweep: Sweep, plan: SearchPlan, trials: Sequence[Trial]) -> list[JobReport]:
-    """Successive halving: train all to a rung, stop the worse half, and carry the rest on."""
+    """Successive halving: train all to a rung, and carry only the best third on."""
     alive, reports = list(trials), []
     for rung in (*plan.settings.rungs, 1.0):
         jobs = [job for trial in alive for job in _jobs(plan, trial, rung)]
@@ -105,7 +105,7 @@ def _halve(sweep: Sweep, plan: SearchPlan, trials: Sequence[Trial]) -> list[JobR
             repeats = [next(outcomes) for _ in plan.seeds]
             _score(trial, repeats, rung)
             reports += [outcome.report for outcome in repeats]
-        if not (alive := better_half(alive)):
+        if not (alive := best_third(alive)):
             break
     return reports
 

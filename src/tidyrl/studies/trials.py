@@ -40,12 +40,12 @@ class Trial:
         return not self.has_failed, len(self.standings), self.standings[-1], -self.number
 
 
-def better_half(trials: Sequence[Trial]) -> list[Trial]:
+def best_third(trials: Sequence[Trial]) -> list[Trial]:
     """Those that go on from a rung: two at the least, and all if it has told none from another."""
     sound = [trial for trial in trials if not trial.has_failed]
     if len({trial.standings[-1] for trial in sound}) == 1:
         return sound
-    return sorted(sound, key=lambda trial: trial.rank, reverse=True)[: max(len(trials) // 2, 2)]
+    return sorted(sound, key=lambda trial: trial.rank, reverse=True)[: max(len(trials) // 3, 2)]
 
 
 class Trials:
