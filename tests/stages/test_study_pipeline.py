@@ -13,7 +13,7 @@ from helpers import QUICK_EVAL, ROOT, TINY, set_params, shell, toy
 
 from tidyrl.checkpoints.run_folder import RunFolder
 from tidyrl.stages.claims import Claim, Claims
-from tidyrl.stages.reproduce_study import _check_all
+from tidyrl.stages.reproduce_study import _check_all, _check_run
 from tidyrl.tracking.results import result_in
 
 PAGE = (ROOT / "docs/studies.md").read_text()
@@ -116,6 +116,15 @@ def test_a_namesake_does_not_hide_a_forged_run(received):
     ]
     result = _check_all(Claims("sweep", runs), False, None, 1)
     assert (result.verdict, result.reason) == ("different", "seed=0: the report has other weights.")
+
+
+def test_a_curve_that_was_emptied_is_caught(received):
+    true = result_in(RunFolder(Path("run")))
+    claim = Claim("seed=0", [replace(true, curve=lambda name: [])], "run")
+    assert _check_run(claim, False)
+    assert (
+        "another curve of its return" in _check_run(replace(claim, drawn=["return"]), False).reason
+    )
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ class Claim:
     ref: str | Cell
     # The `eval` section of its test.
     test_settings: Mapping[str, Any] = field(default_factory=dict)
+    # The metrics whose curves the report draws.
+    drawn: Sequence[str] = ()
 
 
 @dataclass

@@ -3,8 +3,9 @@
 import os
 import random
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from tidyrl.stages.evaluate import replay_test
 from tidyrl.stages.matrix import Cell
 from tidyrl.stages.reproduce import Reproduction, check_run_folder, reproduce
 from tidyrl.stages.train import Job, train
-from tidyrl.studies.evidence import statistics_version
+from tidyrl.studies.evidence import drawn_metrics, statistics_version
 from tidyrl.studies.results import Result
 from tidyrl.studies.table_check import table_differences
 from tidyrl.support.command import library_settings, watch_own_code
@@ -63,7 +64,8 @@ def _check_all(claims: Claims, trust: bool, sample: int | None, jobs: int) -> Re
     chosen = claims.runs
     if sample and sample < len(chosen):
         chosen = random.SystemRandom().sample(chosen, sample)
-    chosen = sorted(chosen, key=lambda claim: claim.name)
+    drawn = drawn_metrics(claims.report[1].study()) if claims.report else ()
+    chosen = [replace(claim, drawn=drawn) for claim in sorted(chosen, key=lambda claim: claim.name)]
     outcomes = Parallel(min(jobs, len(chosen)), return_as="generator")(
         delayed(_check_run)(claim, trust) for claim in chosen
     )
@@ -159,7 +161,7 @@ def _check_scores(claim: Claim, folder: RunFolder, trust: bool, excuse: str | No
     """`folder` has been proved or trained anew, so what it says is true."""
     true = result_in(folder)
     for run in claim.results:
-        if fault := _first_difference(run, true):
+        if fault := _first_difference(run, true, claim.drawn):
             return _unless(excuse, fault)
     record, replays = folder.record(), {}
     if machine.description("cpu") not in record.machines:
@@ -175,13 +177,14 @@ def _check_scores(claim: Claim, folder: RunFolder, trust: bool, excuse: str | No
     return Reproduction("identical", claim.name)
 
 
-def _first_difference(claimed: Result, true: Result) -> str | None:
+def _first_difference(claimed: Result, true: Result, drawn: Collection[str]) -> str | None:
     if claimed.weights != true.weights:
         return "the report has other weights"
     for name, (given, found) in differences(claimed.validation, true.validation).items():
         return f"its validation {name} is given as {given}, and is {found}"
     for name in true.validation:
-        if claimed.curve(name) not in ([], true.curve(name)):
+        # A report keeps only the curves that it draws.
+        if (name in drawn or claimed.curve(name)) and claimed.curve(name) != true.curve(name):
             return f"the report has another curve of its {name}"
     if (claimed.score, claimed.scored_by_wrappers) != (true.score, true.scored_by_wrappers):
         return "the report ranks it by another score"

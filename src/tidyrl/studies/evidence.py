@@ -48,7 +48,7 @@ class Evidence:
         return study
 
     def write(self, folder: Path, study: Study) -> None:
-        metrics = dict.fromkeys(ranking.problem.metric for ranking in study.rankings)
+        metrics = drawn_metrics(study)
         runs = [
             {each.name: getattr(run, each.name) for each in fields(run)}
             | {"curve": {name: run.curve(name) for name in metrics if name in run.validation}}
@@ -56,6 +56,10 @@ class Evidence:
         ]
         document = {"version": self.version, "options": asdict(self.options), "runs": runs}
         write_json(folder / EVIDENCE, to_json(document))
+
+
+def drawn_metrics(study: Study) -> list[str]:
+    return list(dict.fromkeys(ranking.problem.metric for ranking in study.rankings))
 
 
 def read_evidence(folder: Path) -> Evidence:
