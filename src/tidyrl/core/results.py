@@ -17,6 +17,8 @@ WRAPPED_RETURN = "wrapped_return"
 MISSING_RATE = "_missing_rate"
 # After the name of a result that may be lacking: whether the episode gave it as true or false.
 IS_FLAG = ":is_flag"
+# After a key of `info` in env.metrics: the sum of its values in an episode, or the last of them.
+SUM, LAST = "_sum", "_last"
 
 
 def episode_record(tables: Sequence[Mapping[str, Array]], prefix: str = "episode/") -> Record:

@@ -34,6 +34,15 @@ def test_training_uses_what_a_requirement_allows_and_no_more(project, algorithm,
     assert best["return"] == max(float(row["return"]) for row in rows if float(row["used"]) <= 2)
 
 
+def test_a_bound_on_a_cost_at_each_step_is_not_held_against_its_last_value(project):
+    def train(name, code=0):
+        settings = ("task=gym", "env.id=pitfalls:Throttle", *TINY, f"env.metrics=[{name}]")
+        return project.run("train", *settings, f"train.require=['{name}<=2']", code=code)
+
+    assert "write heat_sum for its sum over an episode, or heat_last" in train("heat", code=2)
+    assert "heat_last 0." in train("heat_last")
+
+
 def test_a_buffer_charges_every_step_its_episodes_cost_also_after_a_resume():
     spec = toy_env("Counter").spec
     buffer, again = (ReplayBuffer(spec, 300, 1, costs=1) for _ in range(2))

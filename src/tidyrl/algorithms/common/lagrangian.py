@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidyrl.algorithms.common.step_costs import StepCostCheck
 from tidyrl.core import sums
 from tidyrl.core.requirements import Requirement
 from tidyrl.core.step import Array, Step
@@ -44,7 +45,7 @@ class Costs(NamedTuple):
 
 class Lagrangian(Stateful):
     checkpointed = (
-        *("so_far", "is_stepwise", "recent", "sizes"),
+        *("so_far", "is_stepwise", "recent", "sizes", "check"),
         *("usual", "swing", "gap", "integral", "multipliers", "updated_at"),
     )
 
@@ -58,6 +59,7 @@ class Lagrangian(Stateful):
         # Each metric's last value in the running episodes, and whether any came before an end.
         self.so_far = np.zeros((len(runner.lengths), count))
         self.is_stepwise = np.zeros(count, bool)
+        self.check = StepCostCheck(requirements, len(runner.lengths))
         # [episodes, K]: the excess of the latest ones.
         self.recent = np.zeros((0, count))
         # For the reward and then each cost: the sum of its sizes, and how many were not 0.
@@ -76,6 +78,7 @@ class Lagrangian(Stateful):
         is_given, excess = np.isfinite(values), self.signs * (values - self.bounds)
         self.is_stepwise |= is_given[~done].any(axis=0)
         self.so_far[runner.lengths <= 1] = 0
+        self.check.add(values, self.so_far, done)
         costs = Costs(
             np.where(is_given & self.is_stepwise, self.signs * (values - self.so_far), 0),
             np.where(is_given & ~self.is_stepwise, excess, 0),

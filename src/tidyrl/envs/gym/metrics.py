@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from tidyrl.core.errors import UserError
-from tidyrl.core.results import IS_FLAG, false_if_absent
+from tidyrl.core.results import IS_FLAG, LAST, SUM, false_if_absent
 from tidyrl.core.step import Array
-
-SUM = "_sum"
 
 
 class Metrics:
@@ -24,7 +22,9 @@ class Metrics:
         # NAME_sum adds up the values of NAME, unless the env gives a key of that very name.
         self.sums = {name.removesuffix(SUM): name for name in names if name.endswith(SUM)}
         self.totals = {name: np.full(rows, np.nan) for name in self.sums.values()}
-        self.names = tuple(dict.fromkeys([*self.values, *self.sums]))
+        # NAME_last is NAME, in a form that says so.
+        self.lasts = {name.removesuffix(LAST): name for name in names if name.endswith(LAST)}
+        self.names = tuple(dict.fromkeys([*self.values, *self.sums, *self.lasts]))
         self.flags = {name for name in names if name in flags or name.startswith("is_")}
         self.is_flag = {name: np.zeros(rows, bool) for name in names if name not in self.flags}
 
@@ -41,6 +41,8 @@ class Metrics:
             is_flag[rows] = False
 
     def take(self, name: str, rows: Array | slice, given: Any) -> None:
+        if name in self.lasts:
+            self.take(self.lasts[name], rows, given)
         try:
             if name in self.values:
                 self.values[name][rows] = given
