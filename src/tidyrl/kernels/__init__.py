@@ -1,1 +1,0 @@
-"""Compiled layers and maths, which know no algorithm. Tests hold them to torch's."""
