@@ -14,8 +14,9 @@ import psutil
 import pytest
 
 from tidyrl import cli
-from tidyrl.algorithms.algorithm import Setup, algorithm_class
+from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.collector import Collector
+from tidyrl.compiler.function import Compiler
 from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.yaml_files import read_yaml, write_yaml
@@ -23,7 +24,7 @@ from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
 from tidyrl.support.nested import flatten, merge
 from tidyrl.support.state import load_state, load_weights, save_state
-from tidyrl.training.assembly import build_model
+from tidyrl.training.assembly import build_algorithm, build_model
 
 ROOT = Path(__file__).parents[1]
 
@@ -72,7 +73,10 @@ def toy_env(name, num_envs=2, seed=0, split="train", **settings):
 
 
 def learner_of(algorithm, config, model, env, total_steps=1000, phase_starts=()):
-    return algorithm(config, Setup(model, Collector(env, phase_starts), 0, total_steps))
+    compiler = Compiler("compiled" if getattr(config, "fast_path", True) else "torch", model.device)
+    return algorithm(
+        config, Setup(model, Collector(env, phase_starts), 0, total_steps, compiler=compiler)
+    )
 
 
 def learner_for(*arguments):
@@ -83,8 +87,11 @@ def learner_for(*arguments):
     bare = task.bare("validation", 1).spec
     known = {"filters": config.env.filters, "bare_spec": bare}
     model, total = build_model(config, env.spec).to(config.device), config.train.total_steps
-    setup = Setup(model, Collector(env), config.seed, total, **known)
-    return algorithm_class(config.algorithm_name)(config.algorithm, setup), task.make
+    compiles = config.device == "cpu" and getattr(config.algorithm, "fast_path", True)
+    known["compiler"] = Compiler("compiled" if compiles else "torch", config.device)
+    return build_algorithm(
+        config, Setup(model, Collector(env), config.seed, total, **known)
+    ), task.make
 
 
 def trained_to_the_end(learner):

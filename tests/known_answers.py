@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tidyrl.checkpoints.run_folder import RunFolder
+from tidyrl.compiler import threads as threads_module
 from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.envs.function_policy import FunctionPolicy
@@ -23,7 +24,9 @@ from tidyrl.stages.retrain import retrain
 from tidyrl.stages.snapshot import write_snapshot
 from tidyrl.support.files import digest
 
-# A minibatch has three or more parts, so that up to three threads each get some.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+
+# A minibatch is large enough for three threads.
 PPO = "ppo.rollout_steps=96 ppo.minibatch_size=400 ppo.epochs=4 env.num_envs=8"
 SEARCH = "env.num_envs=8 train.total_steps=2000"
 REPLAY = (
@@ -42,24 +45,36 @@ RUNS = {
     "sac": f"task=pendulum algo=sac {REPLAY.format('sac')}",
     "bc": "task=pendulum algo=bc bc.demonstrations=demos bc.minibatch_size=400 "
     "train.total_steps=2e4",
+    "residual": f"task=cartpole {PPO} train.total_steps=1536 model.encoder=residual:Residual "
+    "ppo.extra_losses=[value_head:ValueHead] ppo.target_kl=0.01",
+    "penalised": f"task=cartpole {PPO} train.total_steps=1536 algo=penalised:Penalised",
+    "rnd": f"task=cartpole {PPO} train.total_steps=1536 algo=rnd:RND",
+    "td3": f"task=pendulum algo=td3:TD3 {REPLAY.format('td3')}",
+    "zoo": f"task=cartpole {PPO} train.total_steps=1536 model.encoder=methods:Zoo "
+    "model.critic_encoder=mlp algo=methods:WithMuon",
     "self_play": f"task=pettingzoo env.id=games:Nim env.self_play=true {PPO} ppo.pool_every=700 "
     "train.total_steps=3072",
 }
 # The last weights' hash, and one of all the checkpoints' states, validations and curves.
 ANSWERS = {
-    "cartpole": ("581c8edb8c1caa66", "4eb7dc229a0af07a"),
-    "pendulum": ("ad879965f5ef88d7", "9d17ac8ff15a7936"),
-    "vacuum": ("9f26eaca88ad0659", "5a7802bb8b1a13bc"),
-    "lstm": ("360852df982d89a9", "885dcae492f3eee2"),
-    "gru": ("2a0e59a6aa936e29", "08492ac3744ccc8b"),
-    "pgpe": ("8fc2db83e7a8c80f", "6ae6489018126b15"),
-    "rwr": ("7e341f5224bfe6df", "decd79c6c18d52df"),
-    "reps": ("86b5fa7b451af6b5", "4543bb9fedff96a5"),
-    "eppo": ("257b550b04243211", "cad2af0595935e6f"),
-    "dqn": ("da4d18cba5827d49", "97458305542f060e"),
-    "sac": ("293b15dd64aeb76c", "198270f5babb208c"),
-    "bc": ("fbfaa631fc89f515", "7c5dea22ccc7c2d1"),
-    "self_play": ("18fe950ddfb8d271", "5a240147a2dc1f9a"),
+    "cartpole": ("75ce79b2340dc3c2", "9ac3de1d6c87b536"),
+    "pendulum": ("7c91aac2f59797c8", "5bf8975fcb846974"),
+    "vacuum": ("38e5f40b105381c3", "f3ecfb393f7d1f34"),
+    "lstm": ("bd521fd74050d830", "f41f852cf07622de"),
+    "gru": ("da069f7373a09ea5", "1ad0818950487ee2"),
+    "pgpe": ("001430226bed3435", "0f08e6fda5de5f64"),
+    "rwr": ("d5279f9742203686", "3f4e9dfb9544254e"),
+    "reps": ("8949b83a22962e99", "009b085c772d2214"),
+    "eppo": ("fa56843d04266a43", "8e68e8790d549690"),
+    "dqn": ("1bb37ab91940aa31", "a933f0dfcb81554e"),
+    "sac": ("17cafde43a78be3e", "9c14bb77cbbe0528"),
+    "bc": ("7acddfa20f028ec0", "54ec66c9e18ef64b"),
+    "residual": ("2dddfe4f7d00457e", "14a2f8bc7ba63354"),
+    "penalised": ("ae2d5763b496ada7", "3fc013fead178fe9"),
+    "rnd": ("90b6fe3f286c8299", "ebae1100059228a7"),
+    "td3": ("aeb83f316f306a44", "d84c299f735cd599"),
+    "zoo": ("ba10a84f5bb14e61", "9a6d78f6abc55306"),
+    "self_play": ("db15e56eb6fdb431", "47d3b2543811604b"),
 }
 
 
@@ -78,6 +93,7 @@ def answer(name, threads):
             record_demonstrations()
         config = for_training(as_tree(f"{RUNS[name]} {common}".split())).config
         write_snapshot(config, run := RunFolder(Path(folder)), None, None)
+        assert run.record().portable, run.record().in_torch
         retrain(run, config.train.total_steps)
         history = run.checkpoint("final").history()
     timed = ("speed/", "seconds/")
@@ -90,9 +106,10 @@ if __name__ == "__main__":
     libraries = (f"{name} {version(name)}" for name in ("numpy", "numba", "torch", "gymnasium"))
     print(f"{platform.machine()}, Python {platform.python_version()}", *libraries, sep=", ")
     wrong = 0
+    threads_module._WAKING_SECONDS = 1  # Even on too few cores, each thread does its share.
     for threads in sys.argv[1:]:
         for name in RUNS:
-            right = (found := answer(name, threads)) == ANSWERS[name]
+            right = (found := answer(name, threads)) == ANSWERS.get(name)
             print(f"{name}, threads={threads}:", *found, "right" if right else "WRONG", flush=True)
             wrong += not right
     sys.exit(wrong)

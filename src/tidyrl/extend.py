@@ -4,26 +4,52 @@ from dataclasses import dataclass
 
 from tidyrl.algorithms.algorithm import Algorithm, Setup
 from tidyrl.algorithms.common.advantages import estimate_advantages
+from tidyrl.algorithms.common.optimisers import Adam, AdamW, Muon, Optimiser, polyak_update
+from tidyrl.algorithms.common.replay_buffer import Transitions
+from tidyrl.algorithms.common.replay_collector import ReplayCollector
+from tidyrl.algorithms.common.replay_config import ReplayConfig
 from tidyrl.algorithms.common.rollout_collector import RolloutCollector
+from tidyrl.algorithms.dqn.dqn import DQN
+from tidyrl.algorithms.ppo.ppo import PPO
+from tidyrl.algorithms.sac.sac import SAC
 from tidyrl.core.step import Action
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.gym.task import GymTask
 from tidyrl.models.actor import Actor
+from tidyrl.models.actor_critic import Tower
 from tidyrl.models.heads import Distribution
+from tidyrl.models.inputs import Inputs
+from tidyrl.models.soft_actor_critic import Bounds, Critic, Squashed
 from tidyrl.support.plugins import Named
 from tidyrl.training.callbacks import Callback, RunView
 
 __all__ = [
+    "DQN",
+    "PPO",
+    "SAC",
     "Action",
     "Actor",
+    "Adam",
+    "AdamW",
     "Algorithm",
+    "Bounds",
     "Callback",
+    "Critic",
     "Distribution",
+    "Inputs",
+    "Muon",
+    "Optimiser",
+    "ReplayCollector",
+    "ReplayConfig",
     "RolloutCollector",
     "RunView",
     "Setup",
+    "Squashed",
     "Task",
+    "Tower",
+    "Transitions",
     "estimate_advantages",
+    "polyak_update",
 ]
 
 

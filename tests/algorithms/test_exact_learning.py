@@ -10,22 +10,22 @@ from scipy import integrate
 from torch.distributions import AffineTransform, Normal, TanhTransform, TransformedDistribution
 
 import tidyrl
-from tidyrl.algorithms.ppo import update
-from tidyrl.algorithms.sac.model import Squashed
+from tidyrl.algorithms.ppo import ppo
 from tidyrl.core.spec import ActionSpec
+from tidyrl.models.soft_actor_critic import Squashed
 
 
 @pytest.mark.parametrize(("steps", "length"), [(127, 16), (32, 16), (5, 5)])
 def test_memory_is_trained_through_whole_sequences_of_any_rollout(
     project, monkeypatch, steps, length
 ):
-    taken, minibatches = [], update.minibatches
+    taken, minibatches = [], ppo.minibatches
 
     def noting(*arguments):
         taken.extend(minibatches(*arguments))
         return taken
 
-    monkeypatch.setattr(update, "minibatches", noting)
+    monkeypatch.setattr(ppo, "minibatches", noting)
     learner_for("task=cartpole", *TINY, "model.memory=gru", f"ppo.rollout_steps={steps}")[
         0
     ].iterate()
@@ -74,7 +74,7 @@ def test_a_step_that_the_env_ignored_moves_no_weight_of_the_policy(project, fast
         assert rollout.restarting.any()
         rollout.discrete[rollout.restarting] = ignored_action
         samples = rollout.batch(1 + rollout.reward)
-        update.update(learner.gradients, samples, 0.01, 0.2, np.random.default_rng(0), 16)
+        learner.update(samples, 16, 0, np.random.default_rng(0))
         return learner.weights()
 
     np.testing.assert_equal(weights_after(0), weights_after(1))
@@ -109,12 +109,11 @@ class Late(Mine):
 QUIZ = ("task=gym", "env.id=pitfalls:Quiz", *TINY, "ppo.lr=0.03", "ppo.epochs=4")
 
 
-@pytest.mark.parametrize(("model", "path"), [("Flipped", "torch"), ("ActorCritic", "numba")])
-def test_a_layer_that_a_subclass_adds_is_trained_as_it_will_act(project, model, path):
-    Path("subclass.py").write_text(SUBCLASS.format(model=model))
+def test_a_layer_that_a_subclass_adds_is_trained_as_it_will_act(project):
+    Path("subclass.py").write_text(SUBCLASS.format(model="Flipped"))
     assert project.train(*QUIZ, "algo=subclass:Mine")["best"]["objective"] == 4
     assert tidyrl.load("run").act(np.arange(2)).tolist() == [0, 1]
-    assert read_json("run/record.json")["fingerprint"]["arithmetic"] == path
+    assert read_json("run/record.json")["portable"]
 
 
 def test_one_that_is_added_after_compiling_is_refused(project):

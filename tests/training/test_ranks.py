@@ -15,6 +15,7 @@ from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.algorithms.ppo.ppo import PPO
+from tidyrl.compiler.function import Compiler
 from tidyrl.core.group import Group, share_of
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.config import ModelConfig
@@ -50,7 +51,12 @@ def test_the_average_over_ranks_is_the_whole_minibatchs_gradient(memory):
     envs = [toy_env("Guess") for _ in range(2)]
     models = [ActorCritic(each.spec, ModelConfig(memory=memory)) for each in envs]
     alone = learner_of(PPO, config, models[0], envs[0])
-    shared = PPO(config, Setup(models[1], Collector(envs[1]), 0, 1000, group=Group(terms=4)))
+    shared = PPO(
+        config,
+        Setup(
+            models[1], Collector(envs[1]), 0, 1000, group=Group(terms=4), compiler=Compiler("torch")
+        ),
+    )
     assert dict(shared.iterate()) == pytest.approx(dict(alone.iterate()), abs=1e-5)
     pairs = [(weights, shared.weights()[name]) for name, weights in alone.weights().items()]
     assert all(np.allclose(*pair, atol=1e-5) for pair in pairs)

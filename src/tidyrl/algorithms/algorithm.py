@@ -1,17 +1,22 @@
 """The base of every algorithm, ours and a user's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
+from torch import Tensor, nn
 
+from tidyrl.algorithms.common.acting import CompiledPolicy
 from tidyrl.algorithms.common.collector import Collector
-from tidyrl.algorithms.common.compiled_policy import CompiledPolicy, draw_weights
+from tidyrl.algorithms.common.gradient_step import TOTAL, GradientStep, Loss, first_not_finite
 from tidyrl.algorithms.common.lagrangian import Lagrangian
-from tidyrl.algorithms.config import can_compile
+from tidyrl.algorithms.common.optimisers import Adam, Optimiser
+from tidyrl.compiler.eager import Leaks
+from tidyrl.compiler.function import Compiler
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Policy, State
@@ -20,10 +25,11 @@ from tidyrl.core.requirements import Requirement
 from tidyrl.core.seeding import stream
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
-from tidyrl.envs.checks import saying_when
+from tidyrl.envs.checks import BadValueError, saying_when
 from tidyrl.models.actor import Actor
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.config import ModelConfig
+from tidyrl.models.inputs import Inputs, update_each
 from tidyrl.support.plugins import Named, load_class
 from tidyrl.support.stateful import Stateful, StateWatch
 
@@ -50,6 +56,37 @@ class Setup:
     bare_spec: EnvSpec | None = None
     # train.require
     requirements: Sequence[Requirement] = ()
+    compiler: Compiler = field(default_factory=Compiler)
+    # All that `optimiser` has made. Their metrics are logged after each iteration.
+    optimisers: list[GradientStep] = field(default_factory=list)
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A torch function, as one that takes arrays or tensors, and gives arrays."""
+        return self.compiler.function(function)
+
+    def optimiser(
+        self,
+        trained: nn.Module | Iterable[Tensor] | Optimiser | list[Optimiser],
+        loss: Loss,
+        max_grad_norm: float | None = None,
+    ) -> GradientStep:
+        """A step down the loss's gradient. A module or some parameters are trained by Adam."""
+        parts: list[Any] = (
+            [trained] if isinstance(trained, nn.Module | Optimiser) else list(trained)
+        )
+        if not all(isinstance(each, Optimiser) for each in parts):
+            parts = [Adam(trained if isinstance(trained, nn.Module) else parts)]
+        return self.adopt(GradientStep(self.compiler, self.model, parts, loss, max_grad_norm))
+
+    def adopt(self, step: GradientStep) -> GradientStep:
+        self.optimisers.append(step)
+        return step
+
+    @cached_property
+    def update_normaliser(self) -> Callable[..., Any]:
+        """Pools a batch of observations into the running statistics of `model.inputs`."""
+        inputs = [each for each in self.model.modules() if isinstance(each, Inputs)]
+        return self.compile(partial(update_each, inputs))
 
     @cached_property
     def lagrangian(self) -> Lagrangian | None:
@@ -73,17 +110,20 @@ class Algorithm(Stateful, ABC):
     # The dataclass of its settings, and their section: by default its own name in lower case.
     Config: ClassVar[type] = _NoSettings
     section: ClassVar[str] = ""
+    # The file in conf/algo whose settings it starts from.
+    preset: ClassVar[str] = ""
     # Whether it compares the scores of whole episodes, so that none may be cut short.
     whole_episodes: ClassVar[bool] = False
     # Whether a copy of it on every rank, given the same steps, would do the very same.
     shareable: ClassVar[bool] = False
     hooks: ClassVar[tuple[str, ...]] = (
-        *("__init__", "learn", "build_model", "state_dict", "load_state_dict"),
+        *("__init__", "learn", "build_model", "make_optimiser", "state_dict", "load_state_dict"),
     )
 
     def __init__(self, config: Any, setup: Setup) -> None:
         self.config, self.setup = config, setup
         self.model, self.collector = setup.model, setup.collector
+        self._policy, self._layers = self.make_policy(), repr(self.model)
 
     @abstractmethod
     def learn(self) -> Mapping[str, float] | None:
@@ -91,10 +131,10 @@ class Algorithm(Stateful, ABC):
 
     @classmethod
     def build_model(cls, config: Any, spec: EnvSpec, settings: ModelConfig, seed: int) -> Actor:
-        model = ActorCritic(spec, settings, seed)
-        if can_compile(settings, spec, "cpu"):
-            draw_weights(model, stream(seed, "initial weights"))
-        return model
+        return ActorCritic(spec, settings, seed)
+
+    def make_optimiser(self, parameters: Iterable[Tensor]) -> Optimiser:
+        return Adam(parameters)
 
     @classmethod
     def prepare(cls, config: Any) -> None:
@@ -114,7 +154,14 @@ class Algorithm(Stateful, ABC):
 
     @property
     def policy(self) -> Policy:
-        return self.model
+        return self._policy
+
+    def make_policy(self) -> Policy:
+        """An Actor with an `act` of its own is played as it is."""
+        model = self.model
+        if type(model).act is not Actor.act:
+            return model
+        return CompiledPolicy(self.setup.compiler, model, model.spec.action, model.memory_size)
 
     @property
     def diverged(self) -> int:
@@ -127,15 +174,48 @@ class Algorithm(Stateful, ABC):
     def iterate(self) -> Record:
         clock, before = self.collector.runner.clock, self.steps
         clock.start()
-        with saying_when(lambda: f"At step {self.steps}"):
+        with saying_when(lambda: f"At step {self.steps}"), self._watching():
             metrics = self.learn()
+            of_losses = self.take_loss_metrics()
         clock.lap("update")
         if self.steps == before or not isinstance(metrics, Mapping | None):
             raise UserError(
                 f"algo: {type(self).__name__}.learn must collect some steps, and return a dict of "
                 "metrics or None."
             )
-        return self.collector.take_record() | metrics_of(metrics or {}, "algo")
+        return self.collector.take_record() | metrics_of(of_losses | dict(metrics or {}), "algo")
+
+    def _watching(self) -> AbstractContextManager[Any]:
+        """A user's `learn` may do arithmetic in torch, or change what a trace has frozen."""
+        compiler = self.setup.compiler
+        if type(self).__module__.startswith("tidyrl."):
+            return compiler.undisturbed()
+        return nullcontext() if compiler.refusal or compiler.mode == "torch" else Leaks(compiler)
+
+    def in_section(self, name: str) -> str:
+        """A metric's name, in the algorithm's folder if it has none."""
+        return name if "/" in name else f"{self.section or type(self).__name__.lower()}/{name}"
+
+    def take_loss_metrics(self, blame: Callable[[], str] = str) -> dict[str, Array]:
+        """Those of `setup.optimiser`'s steps. `blame` says more of a loss that is not finite."""
+        metrics: dict[str, Array] = {}
+        for step in self.setup.optimisers:
+            own = step.take_metrics()
+            if name := first_not_finite(own):
+                key = self.in_section("lr").replace("/", ".")
+                raise BadValueError(
+                    f"{name} is NaN or infinite{blame()}. Lower {key}, or check the size of the "
+                    "rewards and of the observations"
+                )
+            metrics |= {self.in_section(name): own[name] for name in own if name != TOTAL}
+        return metrics
+
+    @property
+    def refusal(self) -> str | None:
+        return self.setup.compiler.refusal
+
+    def check_traces(self) -> None:
+        self.setup.compiler.check()
 
     def weights(self) -> dict[str, Array]:
         return self.model.weights()
@@ -153,11 +233,13 @@ class Algorithm(Stateful, ABC):
         name = f"algo: {type(self).__name__}"
         if not hasattr(self, "setup"):
             raise UserError(f"{name}.__init__ must call super().__init__(config, setup).")
-        if isinstance(self.policy, CompiledPolicy) and not self.model.is_stock():
+        if repr(self.model) != self._layers:
             raise UserError(f"{name}.__init__ changes the model's layers. Do that in build_model.")
         if _EPISODES in self.checkpointed:
             raise UserError(f"{name}: checkpoints use the name {_EPISODES}. Choose another.")
-        return StateWatch(self, "algo", saved_apart=("config", "setup", "model", "collector"))
+        return StateWatch(
+            self, "algo", saved_apart=("config", "setup", "model", "collector", "_policy")
+        )
 
 
 def ranges_in(state: State) -> dict[str, Array]:

@@ -7,16 +7,12 @@ from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
 
-WIDEST_LAYER = 256  # Compiling saves overhead, which matters little beside a wide product.
-
 
 class AlgorithmConfig:
     """An algorithm's `Config` is a dataclass. It derives from this only if it has more to say."""
 
     # The keys that an extension must share with the run that it extends.
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
-    # Whether its algorithm has a `build_model` of its own.
-    own_model: ClassVar[bool] = False
     # Whether its algorithm trains towards train.require.
     has_multipliers: ClassVar[bool] = False
     # The dotted keys that matter only with train.init_from.
@@ -40,14 +36,6 @@ class AlgorithmConfig:
         """The dotted keys that have no effect with these settings, each with the reason."""
         return model.unused_keys(spec)
 
-    def takes_fast_path(self, model: Any) -> bool:
-        """Whether it runs this very model compiled. The kernels know only the stock ones."""
-        return model.is_stock() and self.is_compiled(model.config, model.spec, model.device.type)
-
-    def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-        """Whether all of its arithmetic runs on the kernels, which round alike on every CPU."""
-        return False
-
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int
     ) -> dict[str, int]:
@@ -66,18 +54,4 @@ def has_memory(name: str, model: ModelConfig) -> str | None:
     return (
         f"{name} learns from single steps, so it cannot train model.memory={model.memory}. "
         "Set that to none, and add frame_stack to env.filters."
-    )
-
-
-def can_compile(model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-    """The kernels know small MLPs and recurrent cells, on the CPU."""
-    kinds = {array.kind for array in spec.observations.values()}
-    mixed_actions = len(spec.action.branches) != 1 or bool(spec.action.low)
-    return (
-        device == "cpu"
-        and model.encoder in ("auto", "mlp")
-        and max(model.hidden, default=0) <= WIDEST_LAYER
-        and (model.memory == "none" or model.memory_size <= WIDEST_LAYER)
-        and "image" not in kinds
-        and not ("per_action" in kinds and mixed_actions)
     )

@@ -83,8 +83,11 @@ class Provenance:
     late_data: dict[str, DataSet | None] = field(default_factory=dict)
     # In the pipeline: what build-env's stamp said of the late data of the run before.
     late_stamp: str = ""
-    # Whether the learner gives the same bytes on any CPU, and each machine that has trained it.
+    # Whether the learner gives the same bytes on any CPU.
     portable: bool = False
+    # What the compiler left to torch, if that is why it does not.
+    in_torch: str | None = None
+    # Each machine that has trained it.
     machines: list[dict[str, Any]] = field(default_factory=list)
     git: dict[str, Any] | None = None
     packages: dict[str, str] = field(default_factory=dict)

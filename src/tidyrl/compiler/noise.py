@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tidyrl.compiler.scalars import log, log_each
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
-from tidyrl.kernels.maths import log, log_each
 from tidyrl.support.compiled import compiled
 
 # SplitMix64 (Steele, Lea and Flood, 2014), with Vigna's constants.
-_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+INCREMENT, MIXING = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+_INCREMENT, _FIRST, _SECOND = np.uint64(INCREMENT), np.uint64(MIXING[0][1]), np.uint64(MIXING[1][1])
 _GRID = 1 / 2**52
 
 

@@ -1,7 +1,6 @@
-"""exp, log and tanh, from operations that IEEE 754 defines to the last bit.
+"""exp and log in float64, for arithmetic outside a compiled function that must be portable too.
 
-C libraries and numpy round these functions differently from one system to the next. Here `exp` and
-`log` are within 1 and 3 units in the last place of float64, and `tanh` within 4e-7.
+They are within 1 and 3 units in the last place.
 """
 
 import math
@@ -19,7 +18,6 @@ _LOG_2 = Decimal(2).ln(_DIGITS)
 # log 2 as the nearest float, and what that lacks.
 _LOG_2_HIGH = float(_LOG_2)
 _LOG_2_LOW = float(_DIGITS.subtract(_LOG_2, Decimal(_LOG_2_HIGH)))
-HALF_LOG_TAU = float(Decimal(math.tau).ln(_DIGITS)) / 2
 
 # Taylor series, from the highest power down: of exp(r), and of atanh(s) / s in s^2.
 _EXP = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
@@ -28,11 +26,6 @@ _ROOT_2 = math.sqrt(2)
 # A float64 is a sign, an exponent plus _BIAS, and _FRACTION bits.
 _FRACTION, _BIAS = 52, 1023
 _SMALLEST_NORMAL, _LIFT = math.ldexp(1, 1 - _BIAS), math.ldexp(1, _FRACTION)
-
-# tanh(x) = x P(x^2) / Q(x^2): a minimax fit, off by 2e-8 up to where float32 rounds tanh to 1.
-_P1, _P2, _P3, _P4 = np.array([0.133803144, 0.00349475453, 2.05960177e-5, 1.333796e-8], np.float32)
-_Q1, _Q2, _Q3, _Q4 = np.array([0.467136318, 0.0258737776, 3.28429816e-4, 7.76941955e-7], np.float32)
-_HALF, _ONE, _SATURATED = np.float32(0.5), np.float32(1), np.float32(9)
 
 
 @intrinsic
@@ -80,22 +73,6 @@ def log(x: float) -> float:
 @compiled
 def _power_of_two(k: np.int64) -> np.float64:
     return np.int64((k + _BIAS) << _FRACTION).view(np.float64)
-
-
-@compiled
-def tanh(x: np.float32) -> np.float32:
-    """It has no branch, so that it runs on many values at once."""
-    x = _SATURATED if x > _SATURATED else x
-    x = -_SATURATED if x < -_SATURATED else x
-    s = x * x
-    p = fma(s, fma(s, fma(s, fma(s, _P4, _P3), _P2), _P1), _ONE)
-    q = fma(s, fma(s, fma(s, fma(s, _Q4, _Q3), _Q2), _Q1), _ONE)
-    return x * p / q
-
-
-@compiled
-def sigmoid(x: np.float32) -> np.float32:
-    return fma(_HALF, tanh(_HALF * x), _HALF)
 
 
 @compiled

@@ -29,12 +29,16 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
     presets = {group: name for group, name in groups.items() if group not in plugins}
     if inherited:  # A run outlives its presets.
         presets = {group: name for group, name in presets.items() if name in choices(group)}
+    # An inherited algorithm is not loaded, since it may be anyone's. It brings all its settings.
+    borrower = None if "algo" in (inherited or {}) else _with_preset(plugins.get("algo"))
+    if borrower:
+        presets["algo"] = borrower.preset
     for group, name in presets.items():
         check_choice(group, name)
     overrides = [
         search_path(),
         *map("=".join, presets.items()),
-        *map(_FOR_A_PLUGIN.__getitem__, plugins),
+        *(_FOR_A_PLUGIN[group] for group in plugins if group not in presets),
     ]
     with composing():
         composed = hydra.compose("config", overrides, return_hydra_config=True)
@@ -47,12 +51,25 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
         if (section := builtin.section_chosen_by(values)) not in builtin.ALWAYS_THERE:
             named["algo"] = section
         named |= plugins
+        if borrower and (own := borrower.section or borrower.__name__.lower()) != section:
+            lent = values[section] if section in builtin.ALWAYS_THERE else values.pop(section)
+            keys = getattr(borrower.Config, "__dataclass_fields__", ())
+            values[own] = {key: value for key, value in lent.items() if key in keys}
         values |= {group: composed.hydra.runtime.choices.get(group) for group in GROUPS} | named
         if "task" in named:
             values = merge(values, {"env": {"kind": named["task"]}})
         # An inherited section replaces the preset's whole, so that no kwarg leaks in from it.
         layers = merge(values | as_text(inherited or {}), chosen) | named
         return OmegaConf.to_container(OmegaConf.create(layers), resolve=True)
+
+
+def _with_preset(name: str | None) -> Any:
+    """The user's algorithm, if it starts from a preset."""
+    if not name:
+        return None
+    from tidyrl.algorithms.algorithm import algorithm_class
+
+    return algorithm if (algorithm := algorithm_class(name)).preset else None
 
 
 def _tuned_for_task(chosen: Mapping[str, Any]) -> list[str]:

@@ -76,7 +76,10 @@ def algorithm_of(values: Mapping[str, Any]) -> tuple[str, str, type]:
     from tidyrl.algorithms.algorithm import algorithm_class
 
     algorithm = algorithm_class(name)
-    section = algorithm.section or algorithm.__name__.lower()
+    section, own = algorithm.section, algorithm.__name__.lower()
+    # In the runs of earlier releases, a subclass of ours has a section of its own name.
+    if not section or (section in builtin.ALGORITHMS and own in values and own not in _TAKEN):
+        section = own
     config = _as_dataclass(algorithm.Config, f"algo: {name}")
     namesake = builtin.ALGORITHMS[section] if section in builtin.ALWAYS_THERE else None
     if section in _TAKEN or (

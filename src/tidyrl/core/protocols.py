@@ -79,7 +79,7 @@ class Learner(Protocol):
 
     @property
     def policy(self) -> Policy:
-        """What validation plays: the model, or its compiled twin."""
+        """What validation plays: the model, compiled where it can be."""
 
     @property
     def seconds(self) -> Mapping[str, float]:
@@ -87,6 +87,13 @@ class Learner(Protocol):
 
     def iterate(self) -> Record:
         """Gather experience and improve the policy, once."""
+
+    @property
+    def refusal(self) -> str | None:
+        """The first arithmetic that the compiler has left to torch."""
+
+    def check_traces(self) -> None:
+        """Raise if anything compiled has gone stale since the last call."""
 
     def weights(self) -> dict[str, Array]:
         """The model: all that acting needs."""

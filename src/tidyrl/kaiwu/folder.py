@@ -30,7 +30,11 @@ def build_folder(policy: Exportable) -> dict[str, bytes]:
     model, env = policy.model, policy.settings["env"]
     if not isinstance(policy.task, VacuumTask):
         raise UserError("export.formats: kaiwu is for the vacuum task. Remove it for this one.")
-    if env["filters"] or type(model) is not ActorCritic or ":" in model.config.encoder:
+    if (
+        env["filters"]
+        or type(model) is not ActorCritic
+        or ":" in "".join(model.config.encoder_names)
+    ):
         raise UserError("export.formats: kaiwu cannot carry env.filters, or a model of your own.")
     if model.config.critic == "none":  # `learn` needs one.
         actor, model = model, ActorCritic(model.spec, replace(model.config, critic="separate"))

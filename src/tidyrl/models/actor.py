@@ -68,16 +68,6 @@ class Actor(nn.Module, ABC):
         """Take over the weights of another run, which another algorithm may have trained."""
         self.load_weights(weights)
 
-    def stock(self) -> "Actor | None":
-        """A new model of its settings, as tidyrl would build it."""
-        return None
-
-    def is_stock(self) -> bool:
-        """Whether no subclass or later edit has added to it, replaced a layer or frozen one."""
-        with torch.random.fork_rng(devices=[]):
-            stock = self.stock()
-        return stock is not None and _structure(stock) == _structure(self)
-
     def spec_by_policy(self, spec: EnvSpec) -> dict[str, EnvSpec]:
         """The part of an env's spec that each of `by_policy` meets."""
         return {"": spec}
@@ -93,17 +83,6 @@ class Actor(nn.Module, ABC):
                 f"With these env.* settings the env has the shapes {_shapes(spec)}, but the policy "
                 f"was trained on {_shapes(self.spec)}. Change only what keeps them."
             )
-
-
-def _structure(model: nn.Module) -> list[Any]:
-    """All that decides its forward pass and what is trained, apart from the weights' values."""
-    layers = [
-        (name, type(layer), layer.extra_repr(), layer._forward_hooks, layer._forward_pre_hooks)
-        for name, layer in model.named_modules()
-    ]
-    patched = [name for each in model.modules() for name in vars(each) if hasattr(type(each), name)]
-    parameters = [(name, each.shape, each.requires_grad) for name, each in model.named_parameters()]
-    return [layers, patched, parameters]
 
 
 def _shapes(spec: EnvSpec) -> dict[str, Any]:

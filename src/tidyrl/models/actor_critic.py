@@ -112,9 +112,6 @@ class ActorCritic(Actor):
         distribution = self.heads(actor.common, actor.per_action, action_mask)
         return Outputs(distribution, self.value(critic.common)[:, 0], memory, actor.common)
 
-    def stock(self) -> Actor:
-        return ActorCritic(self.spec, self.config)
-
     def critics_inputs(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
         """What a separate critic reads, beside all that the actor does."""
         return {}

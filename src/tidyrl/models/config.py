@@ -6,14 +6,17 @@ from typing import Literal
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
+from tidyrl.support.plugins import Named, name_and_options
 from tidyrl.support.settings import bounded
 
 
 @dataclass(frozen=True)
 class ModelConfig:
     # `auto` reads vectors with an MLP and images with a CNN. `mlp` flattens images too.
-    # `module:Class` names an encoder of your own.
-    encoder: str = "auto"
+    # `module:Class` names an encoder of your own, and `{name: module:Class, ...}` gives it options.
+    encoder: Named = "auto"
+    # A critic of its own has this one instead, if it is set.
+    critic_encoder: Named | None = None
     # The widths of the MLP's layers, and what follows each.
     hidden: tuple[int, ...] = (64, 64)
     activation: Literal["tanh", "relu"] = "tanh"
@@ -31,14 +34,23 @@ class ModelConfig:
         if min(self.hidden, default=1) < 1:
             raise UserError("model.hidden: every width must be at least 1.")
 
+    @property
+    def encoder_names(self) -> list[str]:
+        """The actor's, and then the critic's if it has another."""
+        has_own = self.critic == "separate" and self.critic_encoder
+        entries = [self.encoder, self.critic_encoder] if has_own else [self.encoder]
+        return [name_and_options(each or "")[0] for each in entries]
+
     def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
         """Those that have no effect on an actor-critic, each with the reason."""
         unused: dict[str, str] = {}
         arrays = spec.observations.values()
         of_mlp = ("model.hidden", "model.activation")
-        if ":" in self.encoder:
-            unused |= dict.fromkeys(of_mlp, f"beside model.encoder={self.encoder}")
-        elif self.encoder == "auto" and all(array.kind == "image" for array in arrays):
+        if self.critic != "separate":
+            unused["model.critic_encoder"] = f"with model.critic={self.critic}"
+        if all(":" in name for name in self.encoder_names):
+            unused |= dict.fromkeys(of_mlp, f"beside model.encoder={self.encoder_names[0]}")
+        elif "mlp" not in self.encoder_names and all(array.kind == "image" for array in arrays):
             unused |= dict.fromkeys(of_mlp, "on images, which a CNN reads")
         if self.memory == "none":
             unused["model.memory_size"] = "without model.memory"

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.plugins import check_call, load_named
+from tidyrl.support.plugins import load_named, name_and_options, with_options
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
@@ -23,7 +23,6 @@ Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     nn.init.orthogonal_(layer.weight, gain)
-    vars(layer)["gain"] = gain  # for its compiled twin
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
@@ -69,9 +68,8 @@ class CNN(nn.Module):
 class MixedEncoder(nn.Module):
     """A CNN for each image and one MLP for all the rest, side by side."""
 
-    def __init__(self, shapes: Shapes, config: ModelConfig) -> None:
+    def __init__(self, shapes: Shapes, config: ModelConfig, convolve: bool) -> None:
         super().__init__()
-        convolve = config.encoder == "auto"
         self.images = [name for name, shape in shapes.items() if len(shape) == 3 and convolve]
         self.others = [name for name in shapes if name not in self.images]
         self.cnns = nn.ModuleList(CNN(shapes[name]) for name in self.images)
@@ -107,15 +105,21 @@ def join(parts: list[Tensor]) -> Tensor:
 
 
 def build_encoder(shapes: Shapes, config: ModelConfig, for_actor: bool) -> nn.Module:
-    if ":" in config.encoder:
-        kind = load_named(config.encoder, "model.encoder")
-        check_call(kind, "model.encoder", config.encoder, ["shapes"], {})
-        encoder: nn.Module = kind(shapes)
+    is_apart = not for_actor and config.critic_encoder is not None
+    key, entry = (
+        ("model.critic_encoder", config.critic_encoder)
+        if is_apart
+        else ("model.encoder", config.encoder)
+    )
+    name, options = name_and_options(entry or "")
+    if ":" in name:
+        encoder: nn.Module = with_options(load_named(name, key), key, entry or "", "shapes")(shapes)
         return encoder
-    if config.encoder not in (known := ("auto", "mlp")):
-        remedy = suggest(config.encoder, (*known, "my_module:MyEncoder"))
-        raise UserError(f"model.encoder: there is no encoder {config.encoder!r}. {remedy}")
-    per_action = any(len(shape) == 2 for shape in shapes.values())
-    if per_action and for_actor and config.encoder == "auto":
+    if name not in (known := ("auto", "mlp")):
+        remedy = suggest(name, (*known, "my_module:MyEncoder"))
+        raise UserError(f"{key}: there is no encoder {name!r}. {remedy}")
+    if options:
+        raise UserError(f"{key}: {name} takes no options. Set model.hidden and model.activation.")
+    if for_actor and name == "auto" and any(len(shape) == 2 for shape in shapes.values()):
         return PerActionEncoder(shapes, config)
-    return MixedEncoder(shapes, config)
+    return MixedEncoder(shapes, config, convolve=name == "auto")

@@ -1,6 +1,5 @@
 """Action heads: a masked categorical for each branch, and a diagonal Gaussian."""
 
-import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,7 +16,8 @@ ILLEGAL = -1e30
 # Greedy takes the lowest index this close to the best, so that rounding breaks no tie.
 TIE = 1e-5
 
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+# log(2 pi) / 2, written out, since C libraries may round a logarithm differently.
+HALF_LOG_TAU = 0.9189385332046728
 
 
 class Noise(Protocol):
@@ -26,6 +26,15 @@ class Noise(Protocol):
     def gumbel(self, *, size: tuple[int, ...]) -> Array: ...
 
     def standard_normal(self, size: tuple[int, ...], dtype: Any = ...) -> Array: ...
+
+
+def draw_noise(rng: Noise, spec: ActionSpec, rows: int) -> tuple[Array, Array]:
+    """What `Distribution.draw` takes."""
+    choices, values = (rows, spec.choices), (rows, len(spec.low))
+    gumbel = rng.gumbel(size=choices) if spec.branches else np.empty(choices)
+    return gumbel, rng.standard_normal(values, np.float32) if spec.low else np.empty(
+        values, np.float32
+    )
 
 
 class Distribution(NamedTuple):
@@ -43,29 +52,29 @@ class Distribution(NamedTuple):
         ]
         if self.spec.low:
             z = (continuous - self.mean) * (-self.log_std).exp()
-            terms.append(-0.5 * z**2 - self.log_std - _HALF_LOG_TAU)
+            terms.append(-0.5 * z**2 - self.log_std - HALF_LOG_TAU)
         return join(terms).sum(dim=1)
 
     def entropy(self) -> Tensor:
         """The mean over the batch."""
         discrete = -(self.log_probs.exp() * self.log_probs).sum() / len(self.log_probs)
-        return discrete + (self.log_std + _HALF_LOG_TAU + 0.5).sum() if self.spec.low else discrete
+        return discrete + (self.log_std + HALF_LOG_TAU + 0.5).sum() if self.spec.low else discrete
 
     def action(self, rng: np.random.Generator | None) -> Action:
         """Sampled with `rng`, greedy without."""
         return self.sample(rng) if rng else Action(*(part.cpu().numpy() for part in self.greedy()))
 
     def sample(self, rng: Noise) -> Action:
+        noise = draw_noise(rng, self.spec, len(self.mean))
+        drawn = self.draw(*(torch.as_tensor(each, device=self.mean.device) for each in noise))
+        return Action(*(part.detach().cpu().numpy() for part in drawn))
+
+    def draw(self, gumbel: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
         """Gumbel-max for each branch. Continuous values stay unclipped, as their log_prob needs."""
-        mean, log_probs = self.mean.cpu().numpy(), self.log_probs.cpu().numpy()
-        noisy = log_probs + rng.gumbel(size=log_probs.shape)
-        discrete = np.empty((len(noisy), len(self.spec.branches)), np.int64)
-        for branch, columns in enumerate(self.spec.slices):
-            discrete[:, branch] = noisy[:, columns].argmax(axis=1)
-        if self.spec.low:
-            std = self.log_std.detach().exp().cpu().numpy()
-            mean = mean + std * rng.standard_normal(mean.shape, np.float32)
-        return Action(discrete, mean)
+        noisy = self.log_probs + gumbel
+        choices = [noisy[:, columns].argmax(dim=1, keepdim=True) for columns in self.spec.slices]
+        discrete = join(choices) if choices else self.log_probs.long()
+        return discrete, self.mean + self.log_std.exp() * normal if self.spec.low else self.mean
 
     def greedy(self) -> tuple[Tensor, Tensor]:
         """The likeliest choice in each branch, and the mean clipped to its bounds."""

@@ -31,10 +31,6 @@ class Normaliser(nn.Module):
         # float32 holds the root of a variance that it cannot hold.
         return torch.where(variance > self.LARGEST, self.variance.rsqrt().float(), scale)
 
-    def exact_scale(self) -> np.ndarray:
-        """The same in float64, rounded alike on every machine."""
-        return 1 / np.sqrt(self.variance.numpy() + self.EPSILON)
-
     def update(self, values: Tensor) -> None:
         """Pool the moments of a batch with those so far (Chan, Golub and LeVeque)."""
         samples = values.reshape(-1, len(self.mean)).double()
@@ -66,11 +62,6 @@ class PreciseNormaliser(Normaliser):
         deviation = self.variance.sqrt()
         varies = deviation > self.ROUNDING * self.mean.abs()
         return varies / torch.where(varies, deviation, torch.ones_like(deviation))
-
-    def exact_scale(self) -> np.ndarray:
-        deviation = np.sqrt(self.variance.numpy())
-        varies = deviation > self.ROUNDING * abs(self.mean.numpy())
-        return varies / np.where(varies, deviation, 1)
 
 
 class Numbers(nn.Module):
@@ -144,7 +135,6 @@ class Inputs(nn.Module):
         return {name: layer(observation[name]) for name, layer in pairs}
 
     def update(self, observation: dict[str, Tensor]) -> None:
-        """It has a compiled twin."""
         for name, normaliser in self.normalisers().items():
             normaliser.update(torch.as_tensor(observation[name]))
 
@@ -154,6 +144,11 @@ class Inputs(nn.Module):
             for name, layer in zip(self.shapes, self.layers, strict=True)
             if isinstance(layer, Numbers) and isinstance(layer.normaliser, Normaliser)
         }
+
+
+def update_each(inputs: list[Inputs], observation: dict[str, Tensor]) -> None:
+    for each in inputs:
+        each.update(observation)
 
 
 def _layer(spec: ArraySpec, config: ModelConfig) -> Numbers | OneHot | Pixels:

@@ -57,9 +57,9 @@ class LSTM(Cell):
     def advance(self, drive: Tensor, memory: Tensor) -> Tensor:
         hidden, cell = memory.split(self.width, dim=1)
         gates, candidate = (drive + self.from_hidden(hidden)).split(3 * self.width, dim=1)
-        admit, keep, show = torch.sigmoid(gates).split(self.width, dim=1)
-        cell = keep * cell + admit * torch.tanh(candidate)
-        return torch.cat([show * torch.tanh(cell), cell], dim=1)
+        input_gate, forget_gate, output_gate = torch.sigmoid(gates).split(self.width, dim=1)
+        cell = forget_gate * cell + input_gate * torch.tanh(candidate)
+        return torch.cat([output_gate * torch.tanh(cell), cell], dim=1)
 
 
 CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}

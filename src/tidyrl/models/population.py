@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, vmap
+from torch.func import functional_call
 
+from tidyrl.compiler.trace import vmap
 from tidyrl.core.errors import UserError
 from tidyrl.core.step import Action, Array, Observation
 from tidyrl.models.actor_critic import ActorCritic
@@ -18,10 +19,13 @@ from tidyrl.support.state import load_state, load_weights, save_state
 class Population:
     """Its members share the `model`'s architecture and normaliser, and start as copies of it."""
 
-    def __init__(self, model: ActorCritic, size: int) -> None:
+    def __init__(self, model: ActorCritic, size: int, by_columns: bool = False) -> None:
+        """`by_columns` lays the members of each weight side by side, as compiled code prefers."""
         self.model, self.memory_size = model, model.memory_size
         self.shapes = {name: value.shape for name, value in actor_parameters(model).items()}
         self._weights = model.tensor(weights_of(model)).repeat(size, 1)
+        if by_columns:
+            self._weights = self._weights.T.contiguous().T
         # For `choose`. `act` takes and returns memory, as any Policy does.
         self.memory = np.zeros((size, self.memory_size), np.float32)
 
@@ -40,7 +44,7 @@ class Population:
     def set_weights(self, weights: Array) -> None:
         if weights.shape != self._weights.shape:
             raise UserError(f"The weights are {weights.shape}, not {tuple(self._weights.shape)}.")
-        self._weights = self.model.tensor(np.array(weights, np.float32, order="C"))
+        self._weights.copy_(self.model.tensor(np.array(weights, np.float32)))
 
     def member(self, index: int) -> ActorCritic:
         """One member, as a plain policy of its own."""
@@ -76,15 +80,19 @@ class Population:
     ) -> tuple[Action, Array]:
         if len(mask) != len(self):
             raise UserError(f"{len(self)} members cannot act on {len(mask)} env rows.")
+        distribution, new_memory = self.forward(*self.model.tensors(observation, mask, memory))
+        return distribution.action(rng), new_memory.cpu().numpy().copy()
+
+    def forward(
+        self, observation: dict[str, Tensor], mask: Tensor, memory: Tensor
+    ) -> tuple[Distribution, Tensor]:
         columns = self._weights.split([shape.numel() for shape in self.shapes.values()], dim=1)
         parameters = {
             name: part.view(len(self), *shape)
             for (name, shape), part in zip(self.shapes.items(), columns, strict=True)
         }
-        inputs = self.model.tensors(observation, mask, memory)
-        *parts, new_memory = vmap(self._one_member)(parameters, *inputs)
-        distribution = Distribution(self.model.spec.action, *parts)
-        return distribution.action(rng), new_memory.cpu().numpy().copy()
+        *parts, memory = vmap(self._one_member, parameters, observation, mask, memory)
+        return Distribution(self.model.spec.action, *parts), memory
 
     def _one_member(
         self,

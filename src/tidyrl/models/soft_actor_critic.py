@@ -1,6 +1,7 @@
-"""SAC's networks: a squashed Gaussian policy, twin critics, and the temperature."""
+"""SAC's networks: a squashed Gaussian policy, some critics, and the temperature."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from tidyrl.models.actor import Actor
 from tidyrl.models.actor_critic import Tower
 from tidyrl.models.config import ModelConfig
 from tidyrl.models.encoders import Shapes, mlp, orthogonal
-from tidyrl.models.heads import Distribution, Noise
+from tidyrl.models.heads import HALF_LOG_TAU, Distribution
 from tidyrl.models.inputs import Inputs
 
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -20.0, 2.0
@@ -73,10 +74,9 @@ class Squashed(Distribution):
         half = self.mean.new_tensor(Bounds(self.spec).divisor)
         return (gaussian + slope + half.log()).sum(dim=1).mean()
 
-    def sample(self, rng: Noise) -> Action:
-        noise = self.mean.new_tensor(rng.standard_normal(tuple(self.mean.shape), np.float32))
-        unit = (self.mean + self.log_std.exp() * noise).tanh()
-        return Bounds(self.spec).action(unit.cpu().numpy())
+    def draw(self, gumbel: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
+        discrete, values = super().draw(gumbel, normal)
+        return discrete, self.clip(values)
 
 
 class Critic(nn.Module):
@@ -95,13 +95,22 @@ class Critic(nn.Module):
 
 
 class SoftActorCritic(Actor):
-    def __init__(self, spec: EnvSpec, config: ModelConfig, log_temperature: float) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        config: ModelConfig,
+        log_temperature: float,
+        critics: int = 2,
+        build_critic: Callable[[Shapes, int, ModelConfig], nn.Module] = Critic,
+    ) -> None:
         super().__init__(spec)
         self.config, actions = config, len(spec.action.low)
         self.inputs = Inputs(spec.observations, config)
         self.actor = Tower(self.inputs.shapes, config, for_actor=True)
         self.head = orthogonal(nn.Linear(self.actor.width, 2 * actions), gain=0.01)
-        self.critics = nn.ModuleList(Critic(self.inputs.shapes, actions, config) for _ in range(2))
+        self.critics = nn.ModuleList(
+            build_critic(self.inputs.shapes, actions, config) for _ in range(critics)
+        )
         self.log_temperature = nn.Parameter(torch.tensor([log_temperature]))
 
     def gaussian(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -110,14 +119,17 @@ class SoftActorCritic(Actor):
         mean, log_std = outputs.split(len(self.spec.action.low), dim=1)
         return mean, log_std.clamp(LOWEST_LOG_STD, HIGHEST_LOG_STD)
 
+    def sample(self, inputs: dict[str, Tensor], z: Tensor) -> tuple[Tensor, Tensor]:
+        """a = tanh(u) for u = mean + std z. log pi(a) = log N(u) - sum of log(1 - tanh(u)^2)."""
+        mean, log_std = self.gaussian(inputs)
+        u = mean + log_std.exp() * z
+        return u.tanh(), (-0.5 * z**2 - log_std - HALF_LOG_TAU - log_tanh_slope(u)).sum(dim=1)
+
     def forward(
         self, observation: dict[str, Tensor], action_mask: Tensor, memory: Tensor
     ) -> tuple[Distribution, Tensor]:
         mean, log_std = self.gaussian(self.inputs(observation))
         return Squashed(self.spec.action, mean[:, :0], mean, log_std), memory
-
-    def stock(self) -> Actor:
-        return SoftActorCritic(self.spec, self.config, 0.0)
 
     def start_from(self, weights: dict[str, Any]) -> None:
         if "log_temperature" not in weights:

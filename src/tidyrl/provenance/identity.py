@@ -75,6 +75,17 @@ def promise_of(record: Provenance) -> str:
     return "yes, on this kind of hardware, with these libraries and train.threads"
 
 
+def arithmetic_of(record: Provenance) -> str:
+    if record.fingerprint.get("arithmetic") == "torch":
+        return "on torch"
+    return "partly compiled" if record.in_torch else "compiled"
+
+
+def in_torch(record: Provenance) -> str:
+    what = "this run" if record.fingerprint.get("arithmetic") == "torch" else "that part"
+    return f"Cannot compile {record.in_torch}, so {what} takes the torch path."
+
+
 def identity_of(record: Provenance) -> Identity:
     machine, parent = dict(record.fingerprint), record.inputs.get("parent", {})
     free = free_keys(record.portable)

@@ -16,7 +16,7 @@ _BASES = {
     "env.id": ("gymnasium:Env", "tidyrl.envs.batch:BatchEnv"),
     "env.wrappers": ("gymnasium:Wrapper",),
     "env.filters": ("tidyrl.envs.filters:Filter",),
-    "model.encoder": ("torch.nn:Module",),
+    **dict.fromkeys(("model.encoder", "model.critic_encoder"), ("torch.nn:Module",)),
     "train.callbacks": ("tidyrl.training.callbacks:Callback",),
     "algo": ("tidyrl.algorithms.algorithm:Algorithm",),
     **dict.fromkeys(("task", "env.kind"), ("tidyrl.envs.task:Task",)),

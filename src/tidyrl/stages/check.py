@@ -21,7 +21,7 @@ from tidyrl.envs.filters.actions import HUGE
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.probe import RandomPlay, play_at_random
 from tidyrl.envs.task import open_task
-from tidyrl.provenance.identity import promise_of
+from tidyrl.provenance.identity import in_torch, promise_of
 from tidyrl.provenance.trust import recorded_source
 from tidyrl.stages.snapshot import describe_run
 from tidyrl.support.console import readable, say
@@ -66,7 +66,7 @@ def check(config: Config, user_keys: Collection[str] = ()) -> None:
         "Data": list(record.data) or ["none"],
         "Habits": habits.in_words() or ["none that need care"],
         "Resume": [f"not exact. {no_resume}" if habits.not_replayable else "exact"],
-        "Proof": [f"{promise_of(record)}."],
+        "Proof": [f"{promise_of(record)}.", *([in_torch(record)] if record.in_torch else [])],
     }
     for title, lines in filter(all, sections.items()):
         say("\n".join(f"{title * (n == 0):<14}{line}" for n, line in enumerate(lines)))

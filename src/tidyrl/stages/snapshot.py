@@ -50,6 +50,8 @@ def describe_run(
     factory: Callable[..., Any] | None = None,
 ) -> tuple[Provenance, dict[str, bytes]]:
     """Write `folder`/env, and return the run's record without its machine, and its source."""
+    from tidyrl.training.rehearsal import rehearse
+
     check_declared(config.env)
     if parent and config.train.resume and (changes := explain_changes(data_of(parent))):
         raise UserError(
@@ -62,13 +64,13 @@ def describe_run(
             f"train.resume: since that run, {OTHER_EPISODES}. Use train.init_from to start from "
             "its weights."
         )
-    own_model = _load_plugins(config, spec := TypeAdapter(EnvSpec).validate_python(env["spec"]))
-    hooks_of(config).check_data(lambda: open_task(config.env, folder / "env", factory).spaces())
-    # A user's algorithm may build on a compiled one, and add arithmetic of its own.
-    ours = config.algorithm_name in (
-        each.name for each in builtin.algorithms_for(settings).values()
+    own_model, task = _load_plugins(config), open_task(config.env, folder / "env", factory)
+    hooks_of(config).check_data(task.spaces)
+    spec, bare_spec = (
+        TypeAdapter(EnvSpec).validate_python(env[key]) for key in ("spec", "bare_spec")
     )
-    portable = ours and _is_compiled(config, spec)
+    compiles, refusal = rehearse(config, spec, bare_spec, task.score)
+    portable = compiles and not refusal
     acting = acting_settings(settings, own_model)
     playing = find_own_code(modules_named_in(acting), acting)
     named = modules_named_in(settings)
@@ -85,7 +87,7 @@ def describe_run(
     libraries = machine.versions(packages if portable else packages | machine.NUMERIC)
     record = Provenance(
         config=to_json(settings),
-        fingerprint={"libraries": libraries},
+        fingerprint={"libraries": libraries, "arithmetic": "compiled" if compiles else "torch"},
         inputs={
             "source": {path: sha256(text) for path, text in code.items()},
             "env": hash_folder(folder / "env"),
@@ -99,6 +101,7 @@ def describe_run(
         own_model=own_model,
         data=_data(config, use, names_in_code(playing.files, playing.places)),
         portable=portable,
+        in_torch=refusal,
         unprovable=env["habits"]["not_replayable"] or doubt_about(own, parts),
     )
     # The preview is for people, and may be drawn differently from one call to the next.
@@ -115,19 +118,6 @@ def policy_specs(config: RunConfig, folder: Path) -> list[EnvSpec]:
 def _plays_otherwise(facts: Mapping[str, Any], parent: Checkpoint) -> bool:
     then = parent.manifest["env"].get("episodes")
     return bool(then) and then != facts.get("episodes")
-
-
-def _takes_fast_path(config: RunConfig, spec: EnvSpec) -> bool:
-    """A user's algorithm may build on a compiled one, with a model that the kernels do not know."""
-    if ":" not in config.algo or not _is_compiled(config, spec):
-        return _is_compiled(config, spec)
-    from tidyrl.training.assembly import build_model
-
-    return build_model(config, spec).is_stock()
-
-
-def _is_compiled(config: RunConfig, spec: EnvSpec) -> bool:
-    return hooks_of(config).is_compiled(config.model, spec, config.device)
 
 
 def _data(config: Config, use: FileUse, in_code: Collection[str]) -> dict[str, DataSet]:
@@ -150,17 +140,13 @@ def _always_run(config: RunConfig) -> list[str]:
     ]
 
 
-def _load_plugins(config: RunConfig, spec: EnvSpec) -> bool:
+def _load_plugins(config: RunConfig) -> bool:
     """That shows their mistakes, and what they import. Returns whether one builds the model."""
-    load_callbacks(config.train.callbacks)
-    if all(each.key.startswith(("env.", "task")) for each in references(config.recorded())):
-        return hooks_of(config).own_model  # which spares importing torch
     from tidyrl.algorithms.algorithm import Algorithm, algorithm_class
-    from tidyrl.training.assembly import build_model
 
+    load_callbacks(config.train.callbacks)
     algorithm = algorithm_class(config.algorithm_name)
     algorithm.prepare(config.algorithm)
-    build_model(config, spec)
     return getattr_static(algorithm, "build_model") is not getattr_static(Algorithm, "build_model")
 
 
@@ -175,11 +161,9 @@ def write_snapshot(
     if config.env_dir:
         _check_env_dir(Path(os.path.expanduser(config.env_dir)), snapshot.path / "env")
     write_files(snapshot.path / "source", code)
-    spec = TypeAdapter(EnvSpec).validate_python(read_json(snapshot.path / SPEC)["spec"])
     record.fingerprint |= machine.fingerprint(
         config.device, config.train.torch_threads, record.portable
     )
-    record.fingerprint["arithmetic"] = "numba" if _takes_fast_path(config, spec) else "torch"
     if ranks > 1 and not record.portable:
         record.fingerprint["ranks"] = ranks
     record.git, record.token = machine.git_state(), uuid.uuid4().hex

@@ -34,7 +34,7 @@ from tidyrl.core.group import Group
 from tidyrl.core.requirements import unmet
 from tidyrl.models.determinism import torch_settings
 from tidyrl.provenance import machine
-from tidyrl.provenance.identity import Identity, identity_of, promise_of
+from tidyrl.provenance.identity import Identity, arithmetic_of, identity_of, in_torch, promise_of
 from tidyrl.provenance.late_data import STAMP, LateData, late_changes
 from tidyrl.provenance.origin import note_trained_here
 from tidyrl.provenance.trust import recorded_source
@@ -163,7 +163,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
     say(f"Trained {summary['steps']:,} steps at {summary['steps_per_s']:,.0f} steps/s.")
     spent = {name: summary["seconds"].get(name, 0) for name in ACTIVITIES}
     shares = (f"{name} {seconds / sum(spent.values()):.0%}" for name, seconds in spent.items())
-    say(f"Time, on {record.fingerprint['arithmetic']}: {', '.join(shares)}")
+    say(f"Time, {arithmetic_of(record)}: {', '.join(shares)}")
     say(f"Proof: {promise_of(record)}.")
     say(f"Best on validation, at step {best['step']:,}: {figures}\nFiles: {out}")
     if missed := unmet(config.train.requirements, best["validation"]):
@@ -241,6 +241,8 @@ def _train(
             record.unprovable = record.unprovable or DIVERGED
         if known := record.unprovable:
             warn(f"This run cannot be proved: {known}.")
+        if record.in_torch:
+            say(in_torch(record))
         record.packages |= machine.imported_versions()
         run.write_record(record)
         tracker.catch_up(training.history)
@@ -249,7 +251,7 @@ def _train(
             if is_stopping := bool(signals) and not training.finished:
                 training.checkpoint_now()
             if entries and entries[-1]["step"] == step:
-                if late_data.update():
+                if late_data.update() | _note_refusal(record, training):
                     run.write_record(record)
                 if training.late_replay:
                     training.late_replay.save(episodes / f"from-{resumed_from}.safetensors")
@@ -269,6 +271,12 @@ def _train(
         record.unprovable = record.unprovable or doubt or training.replay_late(episodes)
     if record.unprovable and not known:
         warn(f"This run cannot be proved: {record.unprovable}.")
+    if record.portable and record.in_torch:  # Until now, that would have changed its identity.
+        record.portable = False
+        record.fingerprint |= machine.fingerprint(config.device, 1, portable=False)
+        record.fingerprint["libraries"] |= machine.versions(machine.NUMERIC)
+        tracker.tags = {**tracker.tags, **record_tags(run, record)}
+        tracker.open()
     history = training.history
     mend_best(config, run, record, history)
     return training, {
@@ -279,6 +287,14 @@ def _train(
         "steps_per_s": history.steps_per_s(training.learner.steps),
         "seconds": {"this_process": perf_counter() - started},
     }
+
+
+def _note_refusal(record: Provenance, training: Training) -> bool:
+    """Returns whether something has gone to torch that the rehearsal did not show."""
+    if is_new := bool(training.learner.refusal and not record.in_torch and record.portable):
+        record.in_torch = training.learner.refusal
+        say(in_torch(record))
+    return is_new
 
 
 def _pause_if_due(training: Training, job: Job) -> None:

@@ -10,12 +10,14 @@ from typing import Any
 from pydantic import TypeAdapter
 from threadpoolctl import threadpool_limits
 
-from tidyrl.algorithms.algorithm import Setup, algorithm_class
+from tidyrl.algorithms.algorithm import Algorithm, Setup, algorithm_class
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.ranges import Ranges
 from tidyrl.checkpoints.checkpoint import Checkpoint, habits_in
 from tidyrl.checkpoints.run_folder import SPEC, Provenance, RunFolder
 from tidyrl.checkpoints.store import CheckpointStore
+from tidyrl.compiler.eager import first_weights
+from tidyrl.compiler.function import Compiler
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.seeding import stream
@@ -67,7 +69,7 @@ def assemble(
         envs = [each.with_whole_episodes() for each in envs]
     with ExitStack() as stack:
         # In a portable run only the env uses torch and BLAS, and it must not feel the count.
-        threads = 1 if record.portable else settings.torch_threads
+        threads = record.fingerprint.get("threads", 1)
         stack.enter_context(thread_setting(settings.threads))
         stack.enter_context(threadpool_limits(threads))
         stack.enter_context(torch_settings(config.device, threads))
@@ -85,7 +87,9 @@ def assemble(
         envs_alive.callback(env.close)
 
         with seeded_torch(stream(config.seed, "assembly")):
-            model = build_model(config, env.spec).to(config.device)
+            is_torch = record.fingerprint.get("arithmetic") == "torch"
+            compiler = Compiler("torch" if is_torch else "compiled", config.device)
+            model = build_first_model(config, env.spec, compiler).to(config.device)
             if settings.init_from:
                 model.start_from(load_weights(run.path / "parent"))
             starts = [phase.step for phase in settings.phases]
@@ -103,8 +107,9 @@ def assemble(
                 filters=config.env.filters,
                 bare_spec=TypeAdapter(EnvSpec).validate_python(facts["bare_spec"]),
                 requirements=settings.requirements,
+                compiler=compiler,
             )
-            learner = algorithm(config.algorithm, setup)
+            learner = build_algorithm(config, setup)
             makers = load_callbacks(() if group.rank else settings.callbacks)
             own = {name: make() for name, make in makers.items()}
         callbacks = {"early stopping": _early_stopping(settings), **own, "progress bar": progress}
@@ -165,6 +170,21 @@ def build_model(config: RunConfig, spec: EnvSpec) -> Actor:
     if not isinstance(model, Actor):
         raise UserError(f"algo: {config.algorithm_name}.build_model must return an Actor.")
     return model.eval()
+
+
+def build_first_model(config: RunConfig, spec: EnvSpec, compiler: Compiler) -> Actor:
+    """With weights to train from, which are the same on every CPU."""
+    with first_weights(compiler, stream(config.seed, "first weights")):
+        return build_model(config, spec)
+
+
+def build_algorithm(config: RunConfig, setup: Setup) -> Algorithm:
+    """Any networks of its own get portable weights too."""
+    with (
+        seeded_torch(setup.rng("algorithm")),
+        first_weights(setup.compiler, setup.rng("further weights")),
+    ):
+        return algorithm_class(config.algorithm_name)(config.algorithm, setup)
 
 
 def _early_stopping(settings: TrainConfig) -> Callback:

@@ -184,6 +184,7 @@ class Training:
 
     def _save(self, entry: Entry) -> None:
         with self.history.timing("checkpoints"):
+            self.learner.check_traces()
             self.group.broadcast(lockstep.COMPARE)
             lockstep.compare_ranks(self.group, self.learner, self.traces)
             state = self.learner.training_state()

@@ -65,7 +65,7 @@ def test_a_clone_meets_what_the_recorded_policy_met(project, observation, action
     assert figures["bc/held_out_error"].max(initial=0) < 1e-5
 
 
-def test_the_twins_step_as_plain_torch_does(project):
+def test_both_paths_step_as_plain_torch_does(project):
     env = ("task=gym", "env.id=mine:Anything", "env.kwargs.action=mixed", "model.normalise=false")
     project.run("record", *env, "policy=random", "record.episodes=9", "out=demos")
     for fast in (True, False):
@@ -82,7 +82,8 @@ def test_the_twins_step_as_plain_torch_does(project):
             adam.zero_grad()
             loss.backward()
             adam.step()
-            assert float(learner.updater.step(batch, 0.01)[0]) == pytest.approx(loss.item(), 1e-5)
+            learner.optimiser(batch, lr=0.01)
+            assert learner.take_loss_metrics()["bc/loss"].item() == pytest.approx(loss.item(), 1e-5)
         torch.testing.assert_close(own, plain, atol=1e-5, rtol=0)
         assert model.heads.log_std.tolist() == [-0.5, -0.5]
 

@@ -6,7 +6,6 @@ import torch
 from helpers import SMALL, VACUUM, learner_for, trained_to_the_end
 from torch import nn
 
-from tidyrl.algorithms.dqn.loss import q_values
 from tidyrl.evaluation.episodes import play
 
 PATHS = pytest.mark.parametrize("path", ["dqn.fast_path=true", "dqn.fast_path=false"])
@@ -20,9 +19,15 @@ def shaken(learner, size=70):
     """A minibatch, once the network and its target are unlike each other and the start."""
     learner.iterate()
     rng = np.random.default_rng(0)
-    for each in (*learner.model.parameters(), *learner.updater.target.parameters()):
+    for each in (*learner.model.parameters(), *learner.target.parameters()):
         each.data += torch.tensor(rng.normal(0, 0.3, each.shape))
     return next(learner.replay.buffer.minibatches(1, size, rng, 0.9, 3))
+
+
+def stepped(learner, *batches):
+    for batch in batches:
+        learner.optimiser(batch, lr=0.01)
+    return learner.take_loss_metrics()
 
 
 def dense(model):
@@ -36,8 +41,7 @@ def test_updates_are_those_of_plain_torch(path, duelling):
     learner, _ = dqn("Anything", path, *settings, f"dqn.duelling={duelling}")
     batch = shaken(learner)
     online, target = (
-        nn.ModuleList(copy.deepcopy(dense(each)))
-        for each in (learner.model, learner.updater.target)
+        nn.ModuleList(copy.deepcopy(dense(each))) for each in (learner.model, learner.target)
     )
     arrays = (batch.observation["obs"], batch.next_observation["obs"], batch.next_mask)
     before, after, legal = map(torch.tensor, arrays)
@@ -58,24 +62,26 @@ def test_updates_are_those_of_plain_torch(path, duelling):
         loss.backward()
         norm = nn.utils.clip_grad_norm_(online.parameters(), 0.3).item()
         adam.step()
-        ours = learner.updater.step(batch, 0.01)
-        assert [float(ours[0]), float(ours[2])] == pytest.approx([loss.item(), norm], rel=1e-4)
+        ours = stepped(learner, batch)
+        assert [*ours["dqn/loss"], *ours["dqn/grad_norm"]] == pytest.approx(
+            [loss.item(), norm], rel=1e-4
+        )
         assert norm > 0.3
     own = nn.ModuleList(dense(learner.model)).state_dict()
     torch.testing.assert_close(own, online.state_dict(), atol=2e-5, rtol=0)
 
 
-def test_the_twins_agree_on_features_per_action():
+def test_both_paths_agree_on_features_per_action():
     settings = (*VACUUM, *SMALL["dqn"], "dqn.duelling=true", "dqn.learning_starts=999")
     pair = [learner_for(*settings, f"dqn.fast_path={fast}")[0] for fast in (True, False)]
-    fast, plain = (each.updater.fit([shaken(each, 8)] * 3, 0.01) for each in pair)
+    fast, plain = (stepped(each, *[shaken(each, 8)] * 3) for each in pair)
     np.testing.assert_allclose(fast["dqn/loss"], plain["dqn/loss"], rtol=1e-3)
     np.testing.assert_allclose(fast["dqn/grad_norm"], plain["dqn/grad_norm"], rtol=1e-3)
 
 
 def values_of(learner):
     inputs = learner.model.inputs({"obs": torch.zeros(1, 1)})
-    return q_values(learner.model, inputs, learner.config.duelling)[0].tolist()
+    return learner.q_values(learner.model, inputs)[0].tolist()
 
 
 LONG = ("train.total_steps=3000", "dqn.gamma=0.9", "dqn.lr=0.1", "dqn.lr_schedule=linear")
@@ -108,4 +114,4 @@ def test_epsilon_falls_and_the_updates_and_target_copies_follow_the_steps():
     learner, _ = dqn("Guess", *settings)
     epsilons = [learner.iterate()["dqn/epsilon"] for _ in range(6)]
     assert epsilons == pytest.approx([1, 0.8, 0.6, 0.4, 0.2, 0.2])
-    assert (learner.updater.optimiser.state["steps"][0], learner.target_copies) == (88, 3)
+    assert (learner.optimiser.state_dict()["steps"][0], learner.target_copies) == (88, 3)

@@ -38,7 +38,7 @@ def closed_moves(learner, steps):
     (moves,) = (each.moves for each in learner.learners.values())
     seen, columns = moves.take_closed()
     turns, anything = {"obs": np.arange(9, dtype="f4")[:, None]}, np.ones((9, 2), bool)
-    value_at = moves.backend.value(turns, anything, np.zeros((9, 0), "f4"))
+    value_at = moves.sampler.value(turns, anything, np.zeros((9, 0), "f4"))
     following = [np.isclose(value_at, each).argmax() or None for each in columns["next_value"]]
     rows = zip(
         columns["stream"],

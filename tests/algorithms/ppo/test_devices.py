@@ -46,15 +46,12 @@ def test_no_transfer_depends_on_the_number_of_minibatches():
 
 @needs_gpu
 @pytest.mark.parametrize("name", ["Guess", "Pendulum-v1"])
-def test_the_rollout_stays_on_the_gpu_and_a_resume_there_is_exact(tmp_path, name):
+def test_a_resume_on_the_gpu_is_exact(tmp_path, name):
     whole, rest = learner("cuda", name), learner("cuda", name)
     whole.iterate()
     hand_over(whole, rest, tmp_path)
     for agent in (whole, whole, rest, rest):
         agent.iterate()
-    assert all(
-        each.is_cuda for each in (*rest.rollouts.rollout.observation.values(), rest.rollouts.memory)
-    )
     assert all(np.array_equal(whole.weights()[k], value) for k, value in rest.weights().items())
 
 

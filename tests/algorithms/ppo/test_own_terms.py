@@ -26,7 +26,7 @@ def test_an_extra_loss_moves_the_policy_and_is_logged_by_name(project):
         "ppo.extra_losses=[{name:parts:prefers_one,weight:50},{name:parts:prefers_one,weight:0}]"
     )
     project.train(*toy("Guess"), "ppo.lr=0.02", terms)
-    assert "takes the torch path" in project.printed
+    assert "Proof: yes, on any CPU" in project.printed
     assert read_json("run/record.json")["fingerprint"]["arithmetic"] == "torch"
     assert tidyrl.load("run").act(np.linspace(-2, 2, 9)[:, None]).tolist() == [1] * 9
     logged = curves("run")

@@ -5,12 +5,10 @@ from helpers import hand_over, learner_of, toy_env
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidyrl.algorithms.common.adam import Adam
 from tidyrl.algorithms.common.advantages import RewardScaler, estimate_advantages
 from tidyrl.algorithms.common.rollout import minibatches
 from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.ppo.config import PPOConfig
-from tidyrl.algorithms.ppo.loss import clipped_surrogate
 from tidyrl.algorithms.ppo.ppo import PPO
 from tidyrl.core.step import LIFE_LOST
 from tidyrl.envs.checks import BadValueError
@@ -76,7 +74,7 @@ def test_a_lost_life_ends_the_learners_episode_only():
 
 def test_clipping_stops_the_gradient_only_where_the_ratio_has_gone_too_far():
     ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1], requires_grad=True)
-    clipped_surrogate(ratio, torch.tensor([1.0, -1, 1, -1, 1]), 0.2).backward()
+    PPO.objective(None, ratio, torch.tensor([1.0, -1, 1, -1, 1]), 0.2).mean().backward()
     assert (ratio.grad * 5).tolist() == pytest.approx([0, -1, 1, 0, 1])
 
 
@@ -85,16 +83,6 @@ def test_scaled_rewards_do_not_depend_on_their_units():
     np.testing.assert_allclose(
         RewardScaler(2, 0.9)(reward, ended), RewardScaler(2, 0.9)(reward * 1e4, ended)
     )
-
-
-def test_adam_steps_as_torchs_does():
-    ours, theirs = (torch.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
-    adam, reference = Adam([ours]), torch.optim.Adam([theirs], lr=0.1, eps=1e-5)
-    for _ in range(5):
-        ours.grad, theirs.grad = ours.detach() ** 3, theirs.detach() ** 3
-        adam.step(0.1)
-        reference.step()
-    torch.testing.assert_close(ours, theirs)
 
 
 def test_schedules():
@@ -160,11 +148,11 @@ def test_continuous_control_learns():
 )
 def test_two_halves_give_the_weights_of_the_whole(tmp_path, name, settings, model):
     whole, half, rest = (learner(toy_env(name, **settings), model=model) for _ in range(3))
-    for agent in (whole, whole, half, half):
-        agent.iterate()
-    hand_over(half, rest, tmp_path)
-    for agent in (whole, whole, rest, rest):
-        agent.iterate()
+    for agents in ((whole, whole, half, half), (whole, whole, rest, rest)):
+        for agent in agents:
+            torch.manual_seed(agent.steps)  # as the training loop does
+            agent.iterate()
+        hand_over(agents[-1], rest, tmp_path / str(whole.steps))
     assert all(
         np.array_equal(whole.weights()[name], value) for name, value in rest.weights().items()
     )

@@ -35,15 +35,16 @@ def test_updates_are_those_of_plain_torch(fast, activation):
     learner, _ = sac(
         *("Anything", "env.kwargs.action=box", "env.filters=[]", f"sac.fast_path={fast}"),
         *("sac.learning_starts=999", "sac.minibatch_size=70", "sac.tau=0.1", "sac.temperature=0.5"),
-        *(f"model.activation={activation}", "model.hidden=[130,80]"),
+        *(f"model.activation={activation}", "model.hidden=[130,80]", "sac.lr=0.001"),
     )
     learner.iterate()
-    model, updater, rng = learner.model, learner.updater, np.random.default_rng(0)
-    for each in (*model.head.parameters(), *updater.targets.parameters()):
+    model, rng = learner.model, np.random.default_rng(0)
+    for each in (*model.head.parameters(), *learner.targets.parameters()):
         each.data += torch.tensor(rng.normal(0, 0.05, each.shape))
     model.head.bias.data[-1] = 2  # About half are past the limit of log_std.
     batch = next(learner.replay.buffer.minibatches(1, 70, rng, 0.9, 2))
-    actor, critics, targets = reference = networks(model, updater.targets)
+    learner.replay.minibatches = lambda explore: [batch]
+    actor, critics, targets = reference = networks(model, learner.targets)
     before, after = (
         torch.tensor(each["obs"]) for each in (batch.observation, batch.next_observation)
     )
@@ -70,9 +71,8 @@ def test_updates_are_those_of_plain_torch(fast, activation):
         return loss.item()
 
     for _ in range(3):
-        state = updater.noise.state_dict()
-        z, alpha = torch.tensor(updater.draw_noise(batch)), log_alpha.exp().item()
-        updater.noise.load_state_dict(state)
+        noise = copy.deepcopy(learner.noise).standard_normal((2, 70, 2), np.float32)
+        z, alpha = torch.tensor(noise), log_alpha.exp().item()
         a, log_prob = policy(after, z[0])
         value = q(targets, after, a).amin(1) - alpha * log_prob
         y = (torch.tensor(batch.reward) + torch.tensor(batch.discount) * value).detach()
@@ -85,8 +85,13 @@ def test_updates_are_those_of_plain_torch(fast, activation):
         for target, own in zip(targets.parameters(), critics.parameters(), strict=True):
             target.data = 0.9 * target.data + 0.1 * own.data
         expected = [*losses, -log_prob.mean().item(), alpha]
-        assert list(map(float, updater.step(batch, 0.001))) == pytest.approx(expected, rel=2e-4)
-    ours = networks(model, updater.targets).state_dict()
+        learner.learn()
+        ours, names = (
+            learner.take_loss_metrics(),
+            ("critic_loss", "policy_loss", "entropy", "temperature"),
+        )
+        assert [ours[f"sac/{name}"].item() for name in names] == pytest.approx(expected, rel=2e-4)
+    ours = networks(model, learner.targets).state_dict()
     torch.testing.assert_close(ours, reference.state_dict(), atol=2e-5, rtol=0)
     assert model.log_temperature.item() == pytest.approx(log_alpha.item(), abs=1e-6)
 

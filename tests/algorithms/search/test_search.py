@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tidyrl
-from tidyrl.algorithms.ppo.loss import clipped_surrogate
+from tidyrl.algorithms.ppo.ppo import PPO
 from tidyrl.algorithms.search.config import SearchConfig
 from tidyrl.algorithms.search.optimisers import (
     OPTIMISERS,
@@ -102,7 +102,9 @@ def test_eppos_gradient_is_that_of_the_clipped_objective(seed, distance):
     shift, log_scale = (tensor := torch.tensor(step, requires_grad=True)).split(3)
     old, new = torch.distributions.Normal(0, 1), torch.distributions.Normal(shift, log_scale.exp())
     log_ratio = (new.log_prob(torch.tensor(z)) - old.log_prob(torch.tensor(z))).sum(dim=1)
-    clipped_surrogate(log_ratio.clamp(max=20).exp(), torch.tensor(advantage), 0.4).backward()
+    PPO.objective(
+        None, log_ratio.clamp(max=20).exp(), torch.tensor(advantage), 0.4
+    ).mean().backward()
     np.testing.assert_allclose(eppo_gradient(z, advantage, step, 0.4), tensor.grad, 1e-6, 1e-9)
 
 
@@ -110,7 +112,7 @@ def test_members_play_the_same_episodes_under_a_frozen_normaliser():
     env, seen = toy_env("Guess", 6, kwargs={"centre": 100}), []
     model = ActorCritic(env.spec, ModelConfig(hidden=(4,), critic="none"))
     search = learner_of(Search, SearchConfig("pgpe", episodes=2), model, env)
-    population = search.members.compiled
+    population = search.members
     act, normaliser = population.act, model.inputs.layers[0].normaliser
 
     def watch(observation, *others):

@@ -1,15 +1,17 @@
-"""Behavioural cloning: make the demonstrated actions likely. update.py has the loss."""
+"""Behavioural cloning: make the demonstrated actions likely."""
 
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from tidyrl.algorithms.algorithm import Algorithm, Setup
 from tidyrl.algorithms.bc.config import BCConfig
 from tidyrl.algorithms.bc.dataset import Dataset
-from tidyrl.algorithms.bc.demonstrations import Demonstrations
-from tidyrl.algorithms.bc.update import CompiledUpdater, TorchUpdater
+from tidyrl.algorithms.bc.demonstrations import Demonstrations, Steps
+from tidyrl.algorithms.common.acting import no_memory
 from tidyrl.algorithms.common.schedules import load_schedule
-from tidyrl.algorithms.common.updater import no_memory
-from tidyrl.core.protocols import Policy
+from tidyrl.core.protocols import State
 
 MINIBATCHES = 16  # in an iteration
 
@@ -19,26 +21,37 @@ class BC(Algorithm):
 
     Config = BCConfig
     config: BCConfig
-    checkpointed = ("updater", "rng", "drawn")
+    section = preset = "bc"
+    checkpointed = ("optimiser", "rng", "drawn")
     shareable = True
 
     def __init__(self, config: BCConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         dataset = Dataset(config.data()[0], setup.bare_spec or self.model.spec)
-        self.data, model = Demonstrations(dataset, setup.filters, config.held_out), self.model
+        self.data = Demonstrations(dataset, setup.filters, config.held_out)
         self.rng, self.drawn = setup.rng("minibatches"), 0
-        self.updater = (
-            CompiledUpdater(model, self.data.minibatch(config.minibatch_size, setup.rng("example")))
-            if config.takes_fast_path(model)
-            else TorchUpdater(model)
-        )
+        self.optimiser = setup.optimiser(self.make_optimiser(self.model.parameters()), self.loss)
+        self.measure = setup.compile(self.loss)
         self.lr_factor = load_schedule(config.lr_schedule, "bc.lr_schedule")
 
     def learn(self) -> dict[str, Any]:
         size, lr = self.config.minibatch_size, self.config.lr * self.lr_factor(self.progress)
-        batches = (self.data.minibatch(size, self.rng) for _ in range(MINIBATCHES))
+        for number in range(MINIBATCHES):
+            batch = self.data.minibatch(size, self.rng)
+            if not number:
+                self.setup.update_normaliser(batch.observation)
+            self.optimiser(batch, lr=lr)
         self.drawn += MINIBATCHES * size
-        return self.updater.fit(batches, lr) | self.on_held_out()
+        return {"bc/lr": lr} | self.on_held_out()
+
+    def loss(self, batch: Steps) -> Tensor:
+        """-E[log pi(a | s)]. The spread of continuous actions is not learnt.
+
+        A rule has none, and a policy without any could not explore when it trains on.
+        """
+        distribution, _ = self.model(batch.observation, batch.action_mask, torch.zeros(0))
+        fixed = distribution._replace(log_std=distribution.log_std.detach())
+        return -fixed.log_prob(batch.discrete, batch.continuous).mean()
 
     def on_held_out(self) -> dict[str, Any]:
         if not len((steps := self.data.held_out).discrete):
@@ -47,7 +60,7 @@ class BC(Algorithm):
             steps.observation, steps.action_mask, no_memory(steps.action_mask)
         )
         return {
-            "bc/held_out_loss": self.updater.loss(steps),
+            "bc/held_out_loss": self.measure(steps),
             "bc/held_out_agreement": action.discrete == steps.discrete,
             "bc/held_out_error": abs(action.continuous - steps.continuous),
         }
@@ -60,6 +73,6 @@ class BC(Algorithm):
     def steps(self) -> int:
         return self.drawn
 
-    @property
-    def policy(self) -> Policy:
-        return self.updater.policy
+    def load_state_dict(self, state: State) -> None:
+        """Earlier releases kept some of it one level down."""
+        super().load_state_dict(state | state.get("updater", {}))

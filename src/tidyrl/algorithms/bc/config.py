@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tidyrl.algorithms.common.schedules import check_schedule_name
-from tidyrl.algorithms.config import AlgorithmConfig, can_compile, has_memory
+from tidyrl.algorithms.config import AlgorithmConfig, has_memory
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.envs.config import EnvConfig
@@ -29,7 +29,7 @@ class BCConfig(AlgorithmConfig):
     lr_schedule: Named = "linear"
     # Demonstrated steps in each gradient step.
     minibatch_size: int = bounded(256, ge=1, le=2**20)
-    # Whether to run the network's arithmetic compiled, where the model allows it.
+    # Whether to compile its arithmetic. Otherwise torch runs the same code.
     fast_path: bool = True
 
     fixed_on_resume = ("demonstrations", "held_out")
@@ -68,6 +68,3 @@ class BCConfig(AlgorithmConfig):
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
         unused = super().unused_keys(env, model, spec)
         return unused | {"train.phases": "with algo=bc, which plays no training episode"}
-
-    def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-        return self.fast_path and can_compile(model, spec, device)

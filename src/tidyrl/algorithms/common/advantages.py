@@ -1,6 +1,7 @@
 """From rewards to learning targets. All arrays are [T, N]."""
 
 import numpy as np
+from torch import Tensor
 
 from tidyrl.core import sums
 from tidyrl.core.protocols import State
@@ -37,6 +38,16 @@ def _accumulate(rows: Array, carried: Array) -> None:
     for t in range(len(carried)):
         for row in range(rows.shape[1]):
             rows[t + 1, row] += carried[t, row] * rows[t, row]
+
+
+def standardised(values: Tensor, ignored: Tensor | None = None) -> Tensor:
+    """Those that are `ignored` take no part, and stay 0. A single value is left as it is."""
+    if ignored is None:
+        return (values - values.mean()) / (values.std() + 1e-8) if len(values) > 1 else values
+    count, values = (~ignored).sum(), values * ~ignored
+    centred = (values - values.sum() / count.clamp(min=1)) * ~ignored
+    spread = (centred.square().sum() / (count - 1).clamp(min=1)).sqrt()
+    return (centred / (spread + 1e-8)).where(count > 1, values)
 
 
 def explained_variance(predicted: Array, actual: Array) -> float:

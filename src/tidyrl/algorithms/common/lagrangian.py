@@ -17,18 +17,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tidyrl.algorithms.common.step_costs import StepCostCheck
+from tidyrl.compiler.scalars import exp_each
 from tidyrl.core import sums
 from tidyrl.core.requirements import Requirement
 from tidyrl.core.step import Array, Step
 from tidyrl.envs.runner import Runner
-from tidyrl.kernels.maths import exp_each
 from tidyrl.support.stateful import Stateful
 
 PROPORTIONAL_GAIN, INTEGRAL_GAIN, LARGEST_INTEGRAL = 0.25, 20.0, 7.0
 # Time is a share of the run. An update counts as no more than the first, the trend is over the
 # second, and the error is of what that trend gives after the third.
 LONGEST_UPDATE, TREND, LOOK_AHEAD = 0.005, 0.05, 0.1
-# It aims this many standard deviations inside the bound, since new episodes will differ.
+# New episodes will differ, as validation's do from training's. So it aims inside the bound, by this
+# share of the metric's standard deviation and of that gap.
 MARGIN = 0.5
 # The latest episodes, by which the controller goes.
 WINDOW = 32
@@ -119,7 +120,7 @@ class Lagrangian(Stateful):
         self.usual = self.usual + change * time / TREND
         self.swing = self.swing + (np.abs(change) - self.swing) * time / TREND
         # A rare event's spread is far larger than its bound, which must stay within reach.
-        margin = np.minimum(MARGIN * spread, np.abs(self.bounds) / 2)
+        margin = np.minimum(MARGIN * (spread + np.maximum(self.gap, 0)), np.abs(self.bounds) / 2)
         heading = excess + self.gap + margin + change * LOOK_AHEAD / TREND
         return np.clip(heading / np.maximum(spread + 2 * self.swing, 1e-300), -1, 1), time
 

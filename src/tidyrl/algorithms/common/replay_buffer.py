@@ -9,7 +9,7 @@ A slot never changes. The log is cut into blocks by number, and a full block is 
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,25 +29,18 @@ _Rows: TypeAlias = Array | slice
 
 
 class Transitions(NamedTuple):
-    """A target is `reward` + `discount` times the value of `next_observation`."""
+    """A target is `reward` + `discount` times the value of `next_observation`.
 
-    observation: Observation
-    discrete: Array
-    continuous: Array
-    reward: Array  # the discounted sum over up to n steps
-    discount: Array  # 0 after a termination, but not after a time limit
-    next_observation: Observation
-    next_mask: Array
+    These are arrays, which a compiled function gets as tensors.
+    """
 
-
-def blank_transitions(spec: EnvSpec, size: int) -> Transitions:
-    """To run a kernel on once, so that compiling it does not count as time spent learning."""
-    arrays, action = spec.observations.items(), spec.action
-    seen = {name: np.zeros((size, *array.shape), array.dtype) for name, array in arrays}
-    discrete = np.zeros((size, len(action.branches)), np.int64)
-    continuous, zero = np.zeros((size, len(action.low)), np.float32), np.zeros(size, np.float32)
-    mask = np.ones((size, action.choices), bool)
-    return Transitions(seen, discrete, continuous, zero, zero, seen, mask)
+    observation: dict[str, Any]
+    discrete: Any
+    continuous: Any
+    reward: Any  # the discounted sum over up to n steps
+    discount: Any  # 0 after a termination, but not after a time limit
+    next_observation: dict[str, Any]
+    next_mask: Any
 
 
 class ReplayBuffer:

@@ -43,6 +43,7 @@ class ReplayCollector:
         # It prices the buffer's costs as they are drawn, and gives `metrics` at each iteration.
         self.lagrangian, self.metrics = setup.lagrangian, dict[str, float]()
         self.rng, self.warm_start = setup.rng("replay"), setup.warm_start
+        self.update_normaliser = setup.update_normaliser
 
     @property
     def acts_at_random(self) -> bool:
@@ -50,7 +51,10 @@ class ReplayCollector:
         return self.collector.runner.steps < self.config.learning_starts and not self.warm_start
 
     def minibatches(self, explore: Explore) -> Iterator[Transitions]:
-        """One iteration. After each rollout, it yields the minibatches that have fallen due."""
+        """One iteration. After each rollout, it yields the minibatches that have fallen due.
+
+        The first moves the normaliser, so that the weights are fitted to what they will meet.
+        """
         config, runner = self.config, self.collector.runner
         target = (config.gamma, config.n_steps, config.reward_clip)
         end = runner.steps + SHORTEST_ITERATION
@@ -59,11 +63,15 @@ class ReplayCollector:
             left = max(1 - runner.steps / self.lagrangian.total_steps, 0.25)
             self.metrics = self.lagrangian.update(gain=left * left)
             self.buffer.prices = self.lagrangian.prices
-        explorer = _Explorer(self.buffer, explore, self.lagrangian)
+        explorer, is_first = _Explorer(self.buffer, explore, self.lagrangian), True
         while (before := runner.steps) < end:
             self.collector.collect(explorer, config.rollout_steps)
             due = self._updates_by(runner.steps) - self._updates_by(before)
-            yield from self.buffer.minibatches(due, config.minibatch_size, self.rng, *target)
+            for batch in self.buffer.minibatches(due, config.minibatch_size, self.rng, *target):
+                if is_first:
+                    self.update_normaliser(batch.observation)
+                is_first = False
+                yield batch
 
     def _updates_by(self, step: int) -> int:
         return math.floor(max(step - self.config.learning_starts, 0) * self.config.updates_per_step)

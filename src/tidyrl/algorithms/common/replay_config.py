@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tidyrl.algorithms.common.schedules import check_schedule_name
-from tidyrl.algorithms.config import AlgorithmConfig, can_compile
-from tidyrl.core.spec import EnvSpec
+from tidyrl.algorithms.config import AlgorithmConfig
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.plugins import Named
 from tidyrl.support.settings import bounded
@@ -33,18 +32,15 @@ class ReplayConfig(AlgorithmConfig):
     minibatch_size: int = bounded(256, ge=1)
     # The learner sees rewards clipped to this size. Reported returns never are.
     reward_clip: float | None = bounded(None, gt=0)
-    # Whether to run the network's arithmetic compiled, where the model allows it.
+    # Whether to compile its arithmetic. Otherwise torch runs the same code.
     fast_path: bool = True
 
     has_multipliers = True
-    section: ClassVar[str] = ""
+    section: ClassVar[str] = "algo"
     fixed_on_resume: ClassVar[tuple[str, ...]] = ("buffer_size",)
 
     def __post_init__(self) -> None:
         check_schedule_name(self.lr_schedule, f"{self.section}.lr_schedule")
-
-    def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-        return self.fast_path and can_compile(model, spec, device)
 
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int

@@ -1,17 +1,17 @@
 """The steps between two updates, and their division into minibatches."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from torch import Tensor
 
+from tidyrl.algorithms.common.replay_buffer import Transitions
+from tidyrl.compiler.trees import map_tree
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
 
-# An array where the network reads it: a tensor on its device, or numpy's on the fast path.
-DeviceArray: TypeAlias = Any
-ToDevice: TypeAlias = Callable[[Array], DeviceArray]
+ToDevice: TypeAlias = Callable[[Array], Tensor]
 
 
 class Rollout:
@@ -23,25 +23,26 @@ class Rollout:
         def buffer(*shape: int, dtype: type | str = np.float32) -> Array:
             return np.zeros((steps, num_envs, *shape), dtype)
 
-        # What the network reads and gives stays on its device.
         self.to_device = to_device
-        self.observation = {
-            name: to_device(buffer(*array.shape, dtype=array.dtype))
-            for name, array in spec.observations.items()
-        }
-        self.action_mask = to_device(buffer(spec.action.choices, dtype=bool))
-        self.memory = to_device(buffer(memory_size))  # before the step
-        self.log_prob = to_device(buffer())
-        # These few numbers are on the host.
+        self.observation, self.next_observation = (
+            {
+                name: buffer(*each.shape, dtype=each.dtype)
+                for name, each in spec.observations.items()
+            }
+            for _ in range(2)
+        )
+        self.action_mask, self.next_mask = (
+            buffer(spec.action.choices, dtype=bool) for _ in range(2)
+        )
+        self.memory = buffer(memory_size)  # before the step
+        self.log_prob = buffer()
         self.discrete = buffer(len(spec.action.branches), dtype=np.int64)
         self.continuous = buffer(len(spec.action.low))
         self.reward = buffer()
         self.first = buffer(dtype=bool)  # the step starts an episode; kept only with memory
         self.terminated = buffer(dtype=bool)
         self.truncated = buffer(dtype=bool)
-        self.restarting = buffer(
-            dtype=bool
-        )  # The env ignored the action: there is nothing to learn.
+        self.restarting = buffer(dtype=bool)  # The env ignored the action.
         # The critic's view before and after each step. After a termination it is 0.
         self.value, self.next_value = buffer(), buffer()
 
@@ -61,21 +62,33 @@ class Rollout:
         advantage = counted(advantage)
         for_policy = advantage if extra is None else counted(advantage + extra)
 
-        def flat(array: Any) -> Tensor:
-            return array.reshape(advantage.size, *array.shape[2:])
+        def flat(array: Array) -> Tensor:
+            return self.to_device(_flat(array))
 
         return Batch(
             observation={name: flat(array) for name, array in self.observation.items()},
             action_mask=flat(self.action_mask),
-            discrete=flat(self.to_device(self.discrete)),
-            continuous=flat(self.to_device(self.continuous)),
+            discrete=flat(self.discrete),
+            continuous=flat(self.continuous),
             log_prob=flat(self.log_prob),
-            advantage=flat(self.to_device(for_policy)),
-            target=flat(self.to_device(advantage + self.value)),
+            advantage=flat(for_policy),
+            target=flat(advantage + self.value),
             memory=flat(self.memory),
-            first=flat(self.to_device(self.first)),
-            ignored=flat(self.to_device(self.restarting)) if self.restarting.any() else None,
+            first=flat(self.first),
+            ignored=flat(self.restarting) if self.restarting.any() else None,
         )
+
+    def transitions(self, gamma: float) -> Transitions:
+        """Its steps, flattened. Only a collector that `keeps_next` fills in what follows them."""
+        discount = np.float32(gamma) * ~self.terminated
+        steps = (self.discrete, self.continuous, self.reward, discount)
+        return map_tree(
+            _flat, Transitions(self.observation, *steps, self.next_observation, self.next_mask)
+        )
+
+
+def _flat(array: Array) -> Array:
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
 
 
 class Batch(NamedTuple):
@@ -93,11 +106,16 @@ class Batch(NamedTuple):
     # The steps whose action the env ignored, if there are any. Their advantage is 0.
     ignored: Tensor | None = None
 
+    # Whether the advantages need no more standardising.
+    is_standardised: bool = False
+
+    def largest(self) -> int:
+        """The position of the sample that is likeliest to have made a loss infinite."""
+        return int((self.log_prob.abs() + self.advantage.abs()).argmax())
+
     def take(self, positions: Tensor) -> "Batch":
-        observation, *others = self
-        return Batch(
-            {name: array.index_select(0, positions) for name, array in observation.items()},
-            *(None if array is None else array.index_select(0, positions) for array in others),  # type: ignore[arg-type]
+        return map_tree(
+            lambda each: each.index_select(0, positions) if isinstance(each, Tensor) else each, self
         )
 
 
@@ -108,7 +126,7 @@ def minibatches(
     epochs: int,
     rng: np.random.Generator,
     to_device: ToDevice,
-) -> Iterator[Any]:
+) -> Sequence[Tensor]:
     """Shuffled passes over a [T, N] rollout, as [length, B] positions in its flattened form.
 
     Where `length` does not divide T, each row's last sequence overlaps the one before it.
@@ -120,7 +138,6 @@ def minibatches(
     count, width = sequences.shape[1], max(size // length, 1)
     # Order means nothing where one minibatch takes all.
     orders = [rng.permutation(count) if count > width else np.arange(count) for _ in range(epochs)]
-    shuffled = to_device(sequences.take(np.concatenate(orders), axis=1))
-    for epoch in range(0, epochs * count, count):
-        for start in range(epoch, epoch + count, width):
-            yield shuffled[:, start : min(start + width, epoch + count)]
+    shuffled = to_device(sequences.T.take(np.concatenate(orders), axis=0)).T
+    sizes = [min(width, count - start) for start in range(0, count, width)]
+    return shuffled.split(sizes * epochs, dim=1)

@@ -3,59 +3,53 @@
 import numpy as np
 
 from tidyrl.algorithms.algorithm import Setup
-from tidyrl.algorithms.common.backend import TorchBackend
+from tidyrl.algorithms.common.acting import Sampler
 from tidyrl.algorithms.common.lagrangian import Costs
-from tidyrl.algorithms.common.rollout import DeviceArray, Rollout
+from tidyrl.algorithms.common.rollout import Rollout
+from tidyrl.compiler.noise import RowNoise
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
 from tidyrl.core.step import LIFE_LOST, RESTARTING, Action, Array, Observation, Step
-from tidyrl.kernels.noise import RowNoise
 
 
 class RolloutCollector:
     """The Agent that samples from the model, and writes down all that it sees."""
 
-    def __init__(self, setup: Setup, steps: int, backend: TorchBackend | None = None) -> None:
+    def __init__(self, setup: Setup, steps: int, keeps_next: bool = False) -> None:
         model, collector = setup.model, setup.collector
         if not hasattr(model, "value"):
             raise UserError("model.critic: rollouts need a critic. Use separate or shared.")
-        self.collector, self.steps = collector, steps
-        self.backend = backend or TorchBackend(model)
-        rows, width, to_device = collector.num_envs, model.joint_memory_size, self.backend.to_device
-        self.rollout = Rollout(collector.spec, steps, rows, width, to_device)
-        # The value before each step, and after those from which the rollout does not go on.
-        self.values = to_device(np.zeros((2, steps, rows), np.float32))
-        self.memory, self.remembers = to_device(np.zeros((rows, width), np.float32)), width > 0
+        self.collector, self.steps, self.keeps_next = collector, steps, keeps_next
+        self.sampler = Sampler(setup.compiler, model)
+        rows, width = collector.num_envs, model.joint_memory_size
+        self.rollout = Rollout(collector.spec, steps, rows, width, model.tensor)
+        # The value after those steps from which the rollout does not go on.
+        self.final = np.zeros((steps, rows), np.float32)
+        self.memory, self.remembers = np.zeros((rows, width), np.float32), width > 0
         self.noise, self.time = RowNoise(setup.rng("actions"), rows), 0
         self.lagrangian = setup.lagrangian
         self.costs = Costs(*np.zeros((2, steps, rows, len(setup.requirements))))
 
     def collect(self) -> Rollout:
         """`steps` steps in every row. The next call fills the same buffers."""
-        rollout, self.time = self.rollout, 0
+        rollout, final, self.time = self.rollout, self.final, 0
         self.collector.collect(self, self.steps)
-        self.backend.fill_values(self.values[0], rollout.observation)
-        rollout.value, final = self.backend.to_host(self.values)
         following = np.where(rollout.ended, final, np.vstack([rollout.value[1:], final[-1:]]))
         rollout.next_value = np.where(rollout.terminated, 0, following)
         return rollout
 
     def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
         rollout, t = self.rollout, self.time
-        seen, legal = self._on_device(observation, action_mask)
         if self.remembers:
-            if 1 in first.tobytes():
-                self.memory[self.backend.to_device(first)] = 0
+            self.memory[first] = 0
             rollout.memory[t], rollout.first[t] = self.memory, first
-        action, log_prob, value, self.memory = self.backend.decide(
-            seen, legal, self.memory, self.noise
+        action, rollout.log_prob[t], rollout.value[t], self.memory = self.sampler.decide(
+            observation, action_mask, self.memory, self.noise
         )
-        for name, array in seen.items():
+        for name, array in observation.items():
             rollout.observation[name][t] = array
-        rollout.action_mask[t], rollout.log_prob[t] = legal, log_prob
+        rollout.action_mask[t] = action_mask
         rollout.discrete[t], rollout.continuous[t] = action
-        if value is not None:
-            self.values[0, t] = value
         return action
 
     def observe(self, step: Step) -> None:
@@ -63,6 +57,10 @@ class RolloutCollector:
         self.time += 1
         rollout.reward[t] = step.reward
         rollout.terminated[t], rollout.truncated[t] = step.terminated, step.truncated
+        if self.keeps_next:
+            rollout.next_mask[t] = step.action_mask
+            for name, array in step.observation.items():
+                rollout.next_observation[name][t] = array
         if self.lagrangian:
             self.costs.of_step[t], self.costs.of_episode[t] = self.lagrangian.costs(step)
         if LIFE_LOST in step.info:
@@ -70,25 +68,16 @@ class RolloutCollector:
         if RESTARTING in step.info:
             rollout.restarting[t] = step.info[RESTARTING]
         if self.time == self.steps or 1 in step.truncated.tobytes():
-            seen = self._on_device(step.observation, step.action_mask)
-            self.values[1, t] = self.backend.value(*seen, self.memory)
-
-    def _on_device(
-        self, observation: Observation, action_mask: Array
-    ) -> tuple[dict[str, DeviceArray], DeviceArray]:
-        to_device = self.backend.to_device
-        return {name: to_device(each) for name, each in observation.items()}, to_device(action_mask)
+            self.final[t] = self.sampler.value(step.observation, step.action_mask, self.memory)
 
     def state_dict(self) -> State:
         """The state between two rollouts."""
-        memory = self.backend.to_host([self.memory])[0]
-        state = {"noise": self.noise.state_dict(), "memory": memory}
+        state = {"noise": self.noise.state_dict(), "memory": self.memory.copy()}
         return state | ({"lagrangian": self.lagrangian.state_dict()} if self.lagrangian else {})
 
     def load_state_dict(self, state: State) -> None:
         if "noise" in state:  # Format 1 had one stream for all rows. Theirs then start afresh.
             self.noise.load_state_dict(state["noise"])
-        self.memory = self.backend.to_device(state["memory"].copy())
+        self.memory = state["memory"].copy()
         if self.lagrangian:
             self.lagrangian.load_state_dict(state["lagrangian"])
-        self.backend.follow_normaliser()

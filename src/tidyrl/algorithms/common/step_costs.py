@@ -32,7 +32,7 @@ class StepCostCheck(Stateful):
         self.totals += np.nan_to_num(values)
         is_suspect = (self.totals[done] > self.bounds).any(axis=0) & self.has_fallen
         self.totals[done] = 0
-        for index in np.flatnonzero(is_suspect & ~self.has_broken):
+        for index in np.flatnonzero(is_suspect & ~self.has_broken).tolist():
             name = self.requirements[index].name
             raise UserError(
                 f"train.require: {self.requirements[index]} could mean two things, since "

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
-from tidyrl.envs.pettingzoo.layout import STATE, Layout
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.settings import bounded
 
@@ -18,7 +17,7 @@ class MultiAgentConfig(PPOConfig):
     # The share of games that are against one of those. In the others, both sides learn.
     pool_share: float = bounded(0.5, ge=0, le=1)
 
-    fixed_on_resume, own_model = ("pool_size",), True
+    fixed_on_resume = ("pool_size",)
     has_multipliers = False
 
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
@@ -27,9 +26,3 @@ class MultiAgentConfig(PPOConfig):
             of_pool = ("ppo.pool_size", "ppo.pool_every", "ppo.pool_share")
             unused |= dict.fromkeys(of_pool, "without env.self_play")
         return unused
-
-    def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-        each = (
-            PPOConfig.is_compiled(self, model, g.spec, device) for g in Layout(spec).groups.values()
-        )
-        return STATE not in spec.observations and all(each)

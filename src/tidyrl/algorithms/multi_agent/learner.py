@@ -4,34 +4,42 @@ from typing import Any
 
 import numpy as np
 
+from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.advantages import (
     RewardScaler,
     estimate_advantages,
     explained_variance,
 )
 from tidyrl.algorithms.common.rollout import Batch
-from tidyrl.algorithms.multi_agent.model import CentralCritic
 from tidyrl.algorithms.multi_agent.moves import Moves
-from tidyrl.algorithms.ppo.gradients import TorchGradients
-from tidyrl.algorithms.ppo.update import update
-from tidyrl.core.protocols import State
+from tidyrl.algorithms.multi_agent.padding import policy_for, rounded_up, sampler_for
+from tidyrl.algorithms.ppo.config import PPOConfig
+from tidyrl.algorithms.ppo.ppo import PPO
+from tidyrl.core.protocols import Policy
 from tidyrl.core.spec import ArraySpec
 from tidyrl.core.step import Array
-from tidyrl.support.stateful import Stateful
 
 
-class GroupLearner(Stateful):
+class GroupLearner(PPO):
+    """It is given its moves, where PPO collects a rollout."""
+
     checkpointed = ("optimiser", "extra_losses", "reward_scale", "moves")
 
     def __init__(
-        self, gradients: TorchGradients, arrays: dict[str, ArraySpec], streams: int
+        self, config: PPOConfig, setup: Setup, arrays: dict[str, ArraySpec], streams: int
     ) -> None:
-        self.gradients, self.config, self.backend = gradients, gradients.config, gradients.backend
-        self.optimiser, self.extra_losses = gradients.optimiser, gradients.extra
-        self.moves = Moves(self.backend, arrays, streams, self.config.rollout_steps)
-        self.reward_scale = RewardScaler(1, self.config.gamma)
+        super().__init__(config, setup)
+        self.moves = Moves(
+            sampler_for(setup.compiler, self.model), arrays, streams, config.rollout_steps
+        )
 
-    def learn(self, lr: float, clip: float, rng: np.random.Generator) -> dict[str, Any]:
+    def make_rollouts(self) -> tuple[None, RewardScaler]:
+        return None, RewardScaler(1, self.config.gamma)
+
+    def make_policy(self) -> Policy:
+        return policy_for(self.setup.compiler, self.model)
+
+    def learn_from_moves(self, progress: float, rng: np.random.Generator) -> dict[str, Any]:
         """Nothing, if none of its moves has closed."""
         config, (observation, moves) = self.config, self.moves.take_closed()
         if not len(streams := moves["stream"]):
@@ -50,19 +58,20 @@ class GroupLearner(Stateful):
         moves |= {"advantage": advantage[:, 0], "target": (advantage + value)[:, 0]}
 
         # Update.
-        model, to_device = self.gradients.model, self.backend.to_device
-        order = sequences(streams, config.sequence_length if model.memory_size else 1)
+        order = sequences(streams, config.sequence_length if self.model.memory_size else 1)
+        order, to_device = _filled(order, config.minibatch_size), self.model.tensor
         seen = {name: to_device(each[order.ravel()]) for name, each in observation.items()}
-        samples = Batch(seen, *(to_device(moves[k][order.ravel()]) for k in Batch._fields[1:-1]))
-        self.backend.update_normaliser(seen)
-        if isinstance(model, CentralCritic):
-            model.state.update(seen)
-        metrics = update(self.gradients, samples, lr, clip, rng, steps=len(order))
+        samples = Batch(seen, *(to_device(moves[k][order.ravel()]) for k in Batch._fields[1:-2]))
+        self.setup.update_normaliser(seen)
+        metrics = self.update(samples, len(order), progress, rng)
         return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
 
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.backend.follow_normaliser()
+
+def _filled(order: Array, minibatch_size: int) -> Array:
+    """With some sequences twice, so that minibatches come in few sizes. Each needs its own code."""
+    count, width = order.shape[1], max(minibatch_size // len(order), 1)
+    wanted = -(-count // width) * width if count > width else min(rounded_up(count), width)
+    return order[:, np.arange(wanted) * count // wanted]
 
 
 def sequences(streams: Array, longest: int) -> Array:

@@ -4,8 +4,6 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tidyrl.algorithms.common.compiled_policy import draw_weights
-from tidyrl.algorithms.config import can_compile
 from tidyrl.core.errors import UserError
 from tidyrl.core.seeding import stream
 from tidyrl.core.spec import ArraySpec, EnvSpec
@@ -50,8 +48,6 @@ class Team(Actor):
                 policy: ActorCritic = CentralCritic(group.spec, state, config, own)
             else:
                 policy = ActorCritic(group.spec, config, own)
-                if can_compile(config, group.spec, "cpu"):
-                    draw_weights(policy, stream(own, "initial weights"))
             self.policies._modules[name] = policy  # A group may be called `values` or `train`.
         self.together = TeamPolicy(self.layout, self.by_policy())
         self.memory_size = self.together.memory_size

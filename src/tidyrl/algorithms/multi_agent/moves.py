@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tidyrl.algorithms.common.backend import TorchBackend
+from tidyrl.algorithms.common.acting import Sampler
 from tidyrl.core.protocols import State
 from tidyrl.core.spec import ArraySpec
 from tidyrl.core.step import Action, Array, Observation
@@ -20,11 +20,11 @@ _NONE = -1
 
 class Moves:
     def __init__(
-        self, backend: TorchBackend, arrays: dict[str, ArraySpec], streams: int, steps: int
+        self, sampler: Sampler, arrays: dict[str, ArraySpec], streams: int, steps: int
     ) -> None:
         """`arrays` is all that the model reads."""
-        self.backend, action = backend, backend.model.spec.action
-        width, size = backend.model.joint_memory_size, streams * (steps + 1)
+        self.sampler, action = sampler, sampler.model.spec.action
+        width, size = sampler.model.joint_memory_size, streams * (steps + 1)
 
         def column(*shape: int, dtype: Any = np.float32) -> Array:
             return np.zeros((size, *shape), dtype)
@@ -45,13 +45,10 @@ class Moves:
 
     def make(self, streams: Array, seen: Observation, mask: Array, noise: Noise) -> Action:
         """These agents move, which closes their last moves."""
-        backend, first = self.backend, ~self.in_play()[streams]
+        first = ~self.in_play()[streams]
         memory = np.where(first[:, None], np.float32(0), self.memory[streams])
-        inputs = self._on_device(seen, mask, memory)
-        action, log_prob, value, after = backend.decide(*inputs, noise)
-        value = backend.value(*inputs) if value is None else value
-        (log_prob, value), (self.memory[streams],) = map(
-            backend.to_host, ([log_prob, value], [after])
+        action, log_prob, value, self.memory[streams] = self.sampler.decide(
+            seen, mask, memory, noise
         )
         self.columns["next_value"][self.open[streams[~first]]] = value[~first]
 
@@ -81,8 +78,7 @@ class Moves:
         at = self.open[streams]
         if seen is not None:
             mask = np.ones_like(self.columns["action_mask"][at])
-            value = self.backend.value(*self._on_device(seen, mask, self.memory[streams]))
-            self.columns["next_value"][at] = self.backend.to_host([value])[0]
+            self.columns["next_value"][at] = self.sampler.value(seen, mask, self.memory[streams])
         self.columns["ended"][at] = True
 
     def close(self, streams: Array) -> None:
@@ -93,10 +89,6 @@ class Moves:
         at = self.open[streams & self.in_play()]
         self.columns["next_value"][at], self.columns["ended"][at] = self.columns["value"][at], True
         self.open[streams] = _NONE
-
-    def _on_device(self, seen: Observation, mask: Array, memory: Array) -> tuple[Any, Any, Any]:
-        to_device = self.backend.to_device
-        return {k: to_device(each) for k, each in seen.items()}, to_device(mask), to_device(memory)
 
     def take_closed(self) -> tuple[Observation, dict[str, Array]]:
         """One stream after another, each in the order of time."""

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from tidyrl.algorithms.common.backend import TorchBackend
+from tidyrl.algorithms.common.acting import Sampler
 from tidyrl.algorithms.multi_agent.config import MultiAgentConfig
 from tidyrl.algorithms.multi_agent.model import Team
+from tidyrl.algorithms.multi_agent.padding import sampler_for
+from tidyrl.compiler.function import Compiler
+from tidyrl.compiler.scalars import exp, log
 from tidyrl.core import sums
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.pettingzoo.layout import REWARD, STATUS
 from tidyrl.envs.pettingzoo.team_policy import TeamPolicy, only
-from tidyrl.kernels.maths import exp, log
 from tidyrl.models.heads import Noise
 
 # How far one game can move the rating.
@@ -25,23 +27,24 @@ _OF_GAMES = ("opponent", "theirs", "memory", "returns", "took_part")
 class Member:
     """A frozen copy of the team, which samples its actions as it did in training."""
 
-    def __init__(self, team: Team, backend: type[TorchBackend], rating: float) -> None:
+    def __init__(self, team: Team, compiler: Compiler, rating: float) -> None:
         self.team, self.rating = copy.deepcopy(team), rating
-        policies = {name: _Sampling(backend(each)) for name, each in self.team.by_policy().items()}
+        policies = {
+            name: _Sampling(sampler_for(compiler, each))
+            for name, each in self.team.by_policy().items()
+        }
         self.policy = TeamPolicy(team.layout, policies)
 
 
 class _Sampling:
-    def __init__(self, backend: TorchBackend) -> None:
-        self.backend, self.memory_size = backend, backend.model.joint_memory_size
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler, self.memory_size = sampler, sampler.model.joint_memory_size
 
     def act(
         self, observation: Observation, mask: Array, memory: Array, rng: Any = None
     ) -> tuple[Action, Array]:
-        to_device = self.backend.to_device
-        seen = {name: to_device(each) for name, each in observation.items()}
-        decision = self.backend.decide(seen, to_device(mask), to_device(memory), rng)
-        return decision.action, self.backend.to_host([decision.memory])[0]
+        decision = self.sampler.decide(observation, mask, memory, rng)
+        return decision.action, decision.memory
 
 
 class Pool:
@@ -50,13 +53,13 @@ class Pool:
     def __init__(
         self,
         team: Team,
-        backend: type[TorchBackend],
+        compiler: Compiler,
         config: MultiAgentConfig,
         rows: int,
         rng: np.random.Generator,
     ) -> None:
-        self.team, self.backend, self.config, self.rng = team, backend, config, rng
-        self.members, self.rating = {0: Member(team, backend, 0.0)}, 0.0
+        self.team, self.compiler, self.config, self.rng = team, compiler, config, rng
+        self.members, self.rating = {0: Member(team, compiler, 0.0)}, 0.0
         self.sides = team.layout.sides
         # For each row: whom it plays, the agents that are theirs, and how their game has gone.
         self.opponent = np.full(rows, _CURRENT)
@@ -68,7 +71,7 @@ class Pool:
     def add(self) -> None:
         """The oldest makes room, and the newest finishes its games."""
         newest = max(self.members) + 1
-        self.members[newest] = Member(self.team, self.backend, self.rating)
+        self.members[newest] = Member(self.team, self.compiler, self.rating)
         if len(self.members) > self.config.pool_size:
             del self.members[oldest := min(self.members)]
             self.opponent[self.opponent == oldest] = newest
@@ -126,7 +129,7 @@ class Pool:
         self.members, self.rating, earlier = {}, state["rating"], copy.deepcopy(self.team)
         for each in state["members"]:
             earlier.load_weights(each["weights"])
-            self.members[each["number"]] = Member(earlier, self.backend, each["rating"])
+            self.members[each["number"]] = Member(earlier, self.compiler, each["rating"])
         self.rng.bit_generator.state = state["rng"]
         for name in _OF_GAMES:
             setattr(self, name, state[name].copy())

@@ -1,26 +1,23 @@
 """PPO for several agents. Each group's policy learns from its own agents' moves."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tidyrl.algorithms.algorithm import Algorithm, Setup
-from tidyrl.algorithms.common.backend import TorchBackend
-from tidyrl.algorithms.common.compiled_backend import CompiledBackend
-from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.multi_agent.config import MultiAgentConfig
 from tidyrl.algorithms.multi_agent.learner import GroupLearner
 from tidyrl.algorithms.multi_agent.model import Team
 from tidyrl.algorithms.multi_agent.pool import Pool
-from tidyrl.algorithms.ppo.compiled_gradients import CompiledGradients
-from tidyrl.algorithms.ppo.gradients import TorchGradients
 from tidyrl.algorithms.ppo.ppo import PPO
+from tidyrl.compiler.noise import FlatNoise
+from tidyrl.core.group import Group
 from tidyrl.core.protocols import Policy, State
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.pettingzoo.layout import ACTING, REWARD, STATE, STATUS, TERMINATED, TRUNCATED
 from tidyrl.envs.pettingzoo.team_policy import TeamPolicy
-from tidyrl.kernels.noise import FlatNoise
 from tidyrl.models.actor import Actor
 from tidyrl.models.config import ModelConfig
 
@@ -35,30 +32,29 @@ class MultiAgentPPO(Algorithm):
         super().__init__(config, setup)
         team, rows = self.model, self.collector.num_envs
         self.layout, policies = team.layout, team.by_policy()
-        compiled = config.is_compiled(team.config, team.spec, team.device.type)
         state = {name: each for name, each in team.spec.observations.items() if name == STATE}
         self.learners = {
             name: GroupLearner(
-                (CompiledGradients if compiled else TorchGradients)(policies[name], config),
+                config,
+                replace(setup, model=policies[name], group=Group(), optimisers=[]),
                 group.spec.observations | state,
                 streams=rows * len(group.agents),
             )
             for name, group in self.layout.groups.items()
         }
-        backend, rng = CompiledBackend if compiled else TorchBackend, setup.rng("opponents")
-        self.pool = Pool(team, backend, config, rows, rng) if len(self.layout.sides) else None
+        rng = setup.rng("opponents")
+        self.pool = (
+            Pool(team, setup.compiler, config, rows, rng) if len(self.layout.sides) else None
+        )
         self.noise, self.update_rng = FlatNoise(setup.rng("actions")), setup.rng("updates")
-        self.lr_factor = load_schedule(config.lr_schedule, "ppo.lr_schedule")
-        self.clip_factor = load_schedule(config.clip_schedule, "ppo.clip_schedule")
 
     def learn(self) -> dict[str, Any]:
         config, before, metrics = self.config, self.steps, dict[str, Any]()
-        lr = config.lr * self.lr_factor(self.progress)
-        clip = config.clip * self.clip_factor(self.progress)
+        progress = self.progress
         self.collector.collect(self, config.rollout_steps)
         for name, learner in self.learners.items():
             folder = f"/{name}/" if len(self.learners) > 1 else "/"
-            own = learner.learn(lr, clip, self.update_rng)
+            own = learner.learn_from_moves(progress, self.update_rng)
             metrics |= {key.replace("/", folder, 1): value for key, value in own.items()}
         if self.pool and self.steps // config.pool_every > before // config.pool_every:
             self.pool.add()
@@ -104,9 +100,7 @@ class MultiAgentPPO(Algorithm):
 
     @property
     def policy(self) -> Policy:
-        return TeamPolicy(
-            self.layout, {k: each.backend.policy for k, each in self.learners.items()}
-        )
+        return TeamPolicy(self.layout, {k: each.policy for k, each in self.learners.items()})
 
     def state_dict(self) -> State:
         learners = {name: each.state_dict() for name, each in self.learners.items()}

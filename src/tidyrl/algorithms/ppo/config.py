@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tidyrl.algorithms.common.schedules import check_schedule_name
-from tidyrl.algorithms.config import AlgorithmConfig, can_compile
+from tidyrl.algorithms.config import AlgorithmConfig
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
@@ -50,7 +50,7 @@ class PPOConfig(AlgorithmConfig):
     critic_warm_up: int = bounded(10, ge=0)
     # Further terms of the loss, each `module:function` or `module:Class`.
     extra_losses: tuple[Named, ...] = ()
-    # Whether to run the network's arithmetic compiled, where the model allows it.
+    # Whether to compile its arithmetic. Otherwise torch runs the same code.
     fast_path: bool = True
 
     has_multipliers: ClassVar[bool] = True
@@ -69,9 +69,6 @@ class PPOConfig(AlgorithmConfig):
         if model.memory == "none":
             unused["ppo.sequence_length"] = "without model.memory"
         return unused
-
-    def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-        return self.fast_path and not self.extra_losses and can_compile(model, spec, device)
 
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tidyrl.algorithms.common.adam import Adam
+from tidyrl.algorithms.common.optimisers import Optimiser
 from tidyrl.algorithms.common.rollout import Batch
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
@@ -38,7 +38,12 @@ def load_term(entry: Named) -> Callable[[ActorCritic], Any]:
 
 
 class ExtraLosses:
-    def __init__(self, entries: Iterable[Named], model: ActorCritic) -> None:
+    def __init__(
+        self,
+        entries: Iterable[Named],
+        model: ActorCritic,
+        make_optimiser: Callable[[list[Any]], Optimiser],
+    ) -> None:
         self.terms = {name: load_term(each)(model) for name, each in by_short_name(entries).items()}
         self.modules = {k: term for k, term in self.terms.items() if isinstance(term, nn.Module)}
         shared = set(model.parameters())  # A term may keep a part of the model.
@@ -48,12 +53,11 @@ class ExtraLosses:
             ]
             for name, module in self.modules.items()
         }
-        self.parameters = [each for parameters in owned.values() for each in parameters]
         # One each, so that an extension can add a term or drop one.
-        self.optimisers = {name: Adam(each) for name, each in owned.items() if each}
+        self.optimisers = {name: make_optimiser(each) for name, each in owned.items() if each}
 
-    def __call__(self, batch: Batch, outputs: Outputs) -> list[Tensor]:
-        values = []
+    def __call__(self, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
+        values = {}
         for name, term in self.terms.items():
             value = term(batch, outputs.distribution, outputs.features)
             if not isinstance(value, Tensor) or value.numel() != 1:
@@ -61,7 +65,7 @@ class ExtraLosses:
                 raise UserError(
                     f"{_KEY}: {name} gave {given}. It must give a tensor of one number."
                 )
-            values.append(value.reshape(()))
+            values[f"loss/{name}"] = value.reshape(())
         return values
 
     def state_dict(self) -> State:

@@ -1,53 +1,74 @@
-"""Proximal policy optimisation (Schulman et al., 2017). loss.py has its objective."""
+"""Proximal policy optimisation (Schulman et al., 2017)."""
 
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from tidyrl.algorithms.algorithm import Algorithm, Setup
 from tidyrl.algorithms.common.advantages import (
     RewardScaler,
     estimate_advantages,
     explained_variance,
+    standardised,
 )
+from tidyrl.algorithms.common.gradient_step import Metrics
 from tidyrl.algorithms.common.lagrangian import priced
+from tidyrl.algorithms.common.replay_buffer import Transitions
+from tidyrl.algorithms.common.rollout import Batch, minibatches
 from tidyrl.algorithms.common.rollout_collector import RolloutCollector
 from tidyrl.algorithms.common.schedules import load_schedule
-from tidyrl.algorithms.ppo.compiled_gradients import CompiledGradients
 from tidyrl.algorithms.ppo.config import PPOConfig
-from tidyrl.algorithms.ppo.extra_losses import load_term
-from tidyrl.algorithms.ppo.gradients import TorchGradients
-from tidyrl.algorithms.ppo.shared_gradients import SharedGradients
-from tidyrl.algorithms.ppo.update import update
+from tidyrl.algorithms.ppo.extra_losses import ExtraLosses, load_term
+from tidyrl.algorithms.ppo.shared_step import SharedStep
 from tidyrl.algorithms.ppo.warm_up import WarmUp
-from tidyrl.core.protocols import Policy, State
-from tidyrl.support.console import say
+from tidyrl.core.protocols import State
 
 
 class PPO(Algorithm):
+    """A subclass may override `objective`, `bonus` or `make_optimiser`."""
+
     Config = PPOConfig
     config: PPOConfig
-    checkpointed = ("optimiser", "reward_scale", "update_rng")
+    section = preset = "ppo"
+    checkpointed: ClassVar[tuple[str, ...]] = (
+        "optimiser",
+        "extra_losses",
+        "reward_scale",
+        "update_rng",
+        "rollouts",
+    )
+    hooks = (*Algorithm.hooks, "objective", "bonus")
     shareable = True
 
     def __init__(self, config: PPOConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.gradients = _gradients(config, setup)
-        self.backend, self.optimiser = self.gradients.backend, self.gradients.optimiser
-        self.rollouts = RolloutCollector(setup, config.rollout_steps, self.backend)
-        self.reward_scale = RewardScaler(setup.collector.num_envs, config.gamma)
+        self.extra_losses = ExtraLosses(config.extra_losses, self.model, self.make_optimiser)
+        optimisers = [
+            self.make_optimiser(self.model.parameters()),
+            *self.extra_losses.optimisers.values(),
+        ]
+        if setup.group.terms > 1 and setup.compiler.mode == "torch":
+            self.optimiser = setup.adopt(SharedStep(self, optimisers))
+        else:  # Compiled, it is so quick that each rank does the whole of it.
+            self.optimiser = setup.optimiser(optimisers, self.loss, config.max_grad_norm)
+        self.has_bonus, self.bonus_of = type(self).bonus is not PPO.bonus, setup.compile(self.bonus)
+        self.rollouts, self.reward_scale = self.make_rollouts()
         self.update_rng, self.warm_up = setup.rng("updates"), WarmUp(config, setup)
         self.lr_factor = load_schedule(config.lr_schedule, "ppo.lr_schedule")
         self.clip_factor = load_schedule(config.clip_schedule, "ppo.clip_schedule")
 
     def learn(self) -> dict[str, Any]:
-        config = self.config
-        lr = config.lr * self.lr_factor(self.progress)
-        clip = config.clip * self.clip_factor(self.progress)
+        config, progress = self.config, self.progress
 
         # Collect.
         rollout = self.rollouts.collect()
         reward, value, ended = rollout.reward, rollout.value, rollout.ended
         if config.reward_clip is not None:
             reward = reward.clip(-config.reward_clip, config.reward_clip)
+        if self.has_bonus:
+            reward = reward + self.bonus_of(rollout.transitions(config.gamma)).reshape(reward.shape)
         lagrangian, costs = self.rollouts.lagrangian, self.rollouts.costs
         metrics = lagrangian.update() if lagrangian else {}
         if lagrangian:
@@ -66,10 +87,74 @@ class PPO(Algorithm):
 
         # Update. The normaliser moves first, so that the weights are fitted to what they will meet.
         if self.steps > self.warm_up.steps:
-            self.backend.update_normaliser(samples.observation)
+            self.setup.update_normaliser(samples.observation)
         with self.warm_up.damping(self.steps):
-            metrics |= update(self.gradients, samples, lr, clip, self.update_rng, len(reward))
+            metrics |= self.update(samples, len(reward), progress, self.update_rng)
         return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
+
+    def update(
+        self, samples: Batch, steps: int, progress: float, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        """Some passes over the samples, which are `steps` consecutive steps of several rows."""
+        config, taken = self.config, 0
+        lr, clip = config.lr * self.lr_factor(progress), config.clip * self.clip_factor(progress)
+        shape = (steps, len(samples.target) // steps)
+        length = min(config.sequence_length, steps) if self.model.memory_size else 1
+        for positions in minibatches(
+            shape, length, config.minibatch_size, config.epochs, rng, self.model.tensor
+        ):
+            taken += 1
+            if config.target_kl is None:
+                self.optimiser(samples, positions, clip, lr=lr)
+            elif (
+                self.optimiser.measure(samples, positions, clip)["approx_kl"]
+                > 1.5 * config.target_kl
+            ):
+                break
+            else:
+                self.optimiser.apply(lr)
+        metrics = self.take_loss_metrics(
+            lambda: f", most of all in env row {samples.largest() % shape[1]}"
+        )
+        return metrics | {"ppo/minibatches": taken, "ppo/lr": lr, "ppo/clip": clip}
+
+    def loss(self, samples: Batch, positions: Tensor, clip: float) -> tuple[Tensor, Metrics]:
+        """Of one minibatch. Its `positions` are [L, B]: L consecutive steps of B sequences."""
+        config, batch = self.config, samples.take(positions.flatten())
+        first, memory = batch.first.view(positions.shape), samples.memory[positions[0]]
+        outputs = self.model.evaluate(batch.observation, batch.action_mask, memory, first)
+        log_ratio = outputs.distribution.log_prob(batch.discrete, batch.continuous) - batch.log_prob
+        ratio, advantage = log_ratio.exp(), batch.advantage
+        if config.normalise_advantages and not samples.is_standardised:
+            advantage = standardised(advantage, batch.ignored)
+
+        policy_loss = -self.objective(ratio, advantage, clip).mean()
+        value_loss = torch.nn.functional.mse_loss(outputs.value, batch.target)
+        with torch.set_grad_enabled(config.entropy_coef > 0):
+            entropy = outputs.distribution.entropy()
+        extra = self.extra_losses(batch, outputs)
+        total = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
+        return sum(extra.values(), total), {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            # (r - 1) - log r estimates KL(old, new) without bias, and is never negative.
+            "approx_kl": (ratio - 1 - log_ratio).mean(),
+            "clip_fraction": ((ratio - 1).abs() > clip).float().mean(),
+            **extra,
+        }
+
+    def objective(self, ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+        """min(r A, clip(r, 1 - e, 1 + e) A): no credit for moving a probability too far."""
+        return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+    def bonus(self, batch: Transitions) -> Tensor | float:
+        """What the learner gets for each step, beside its reward."""
+        return 0.0
+
+    def make_rollouts(self) -> tuple[Any, RewardScaler]:
+        rollouts = RolloutCollector(self.setup, self.config.rollout_steps, self.has_bonus)
+        return rollouts, RewardScaler(self.collector.num_envs, self.config.gamma)
 
     @classmethod
     def prepare(cls, config: PPOConfig) -> None:
@@ -77,28 +162,7 @@ class PPO(Algorithm):
             load_schedule(getattr(config, name), f"ppo.{name}")
         for entry in config.extra_losses:
             load_term(entry)
-        if config.extra_losses:
-            say("ppo.extra_losses needs torch's gradients, so this run takes the torch path.")
-
-    @property
-    def policy(self) -> Policy:
-        return self.backend.policy
-
-    def state_dict(self) -> State:
-        extra = {"extra_losses": self.gradients.extra.state_dict()}
-        return super().state_dict() | self.rollouts.state_dict() | extra
 
     def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.rollouts.load_state_dict(state)
-        self.gradients.extra.load_state_dict(state.get("extra_losses", {}))
-
-
-def _gradients(config: PPOConfig, setup: Setup) -> TorchGradients:
-    """A compiled network is so small that each rank does the whole update."""
-    model, group = setup.model, setup.group
-    if config.takes_fast_path(model):
-        return CompiledGradients(model, config)
-    if group.terms > 1:
-        return SharedGradients(model, config, group)
-    return TorchGradients(model, config)
+        """Earlier releases kept the rollouts' state beside the rest."""
+        super().load_state_dict({"rollouts": state, "extra_losses": {}} | state)

@@ -14,6 +14,8 @@ from tidyrl.support.settings import bounded
 
 @dataclass(frozen=True)
 class SACConfig(ReplayConfig):
+    # How many critics there are. The lowest of their values counts.
+    critics: int = bounded(2, ge=1, le=100)
     # The share of the way to the critics that their targets move after each update.
     tau: float = bounded(0.005, gt=0, le=1)
     # The weight of the entropy bonus at the start. It is then tuned to hold the entropy at its
@@ -21,11 +23,12 @@ class SACConfig(ReplayConfig):
     temperature: float = bounded(1.0, gt=0)
     target_entropy: float | None = None
 
-    section, own_model = "sac", True
+    section = "sac"
+    fixed_on_resume = (*ReplayConfig.fixed_on_resume, "critics")
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         if model.critic != "separate":
-            raise UserError(f"model.critic={model.critic}: SAC has two of its own. Use separate.")
+            raise UserError(f"model.critic={model.critic}: SAC has its own. Use separate.")
 
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
         unused = super().unused_keys(env, model, spec)

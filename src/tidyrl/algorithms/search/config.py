@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tidyrl.algorithms.config import AlgorithmConfig, can_compile
+from tidyrl.algorithms.config import AlgorithmConfig
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
@@ -57,9 +57,6 @@ class SearchConfig(AlgorithmConfig):
         unused = super().unused_keys(env, model, spec)
         others = {key for keys in _KEYS.values() for key in keys} - {*_KEYS[str(self.method)]}
         return unused | {f"search.{key}": f"with algo={self.method}" for key in sorted(others)}
-
-    def is_compiled(self, model: ModelConfig, spec: EnvSpec, device: str) -> bool:
-        return can_compile(model, spec, device)
 
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int

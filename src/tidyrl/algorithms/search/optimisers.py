@@ -9,16 +9,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tidyrl.algorithms.common.adam import BETAS, EPSILON
 from tidyrl.algorithms.search.config import SearchConfig
+from tidyrl.compiler.noise import RowNoise
+from tidyrl.compiler.scalars import exp_each, log_each
 from tidyrl.core import sums
 from tidyrl.core.step import Array
 from tidyrl.core.sums import total, weighted
-from tidyrl.kernels.maths import exp_each, log_each
-from tidyrl.kernels.noise import RowNoise
-from tidyrl.kernels.optimising import adam_step
 
 _LARGEST_LOG_RATIO = 20.0
+
+# Adam's, for eppo.
+BETAS, EPSILON = (0.9, 0.999), 1e-5
 
 
 class Gaussian(NamedTuple):
@@ -96,12 +97,16 @@ def eppo(old: Gaussian, theta: Array, fitness: Array, config: SearchConfig) -> G
     been taken. So the KL divergence would grow with the network, and is bounded as in REPS.
     """
     z, advantage = (theta - old.mean) / old.std, _standardised(fitness)
-    step, mean, mean_square = np.zeros((3, 2 * len(old.mean)), np.float32)
-    lr, count = float(config.eppo_lr), np.zeros(1, np.float32)
+    step, mean, mean_square = np.zeros((3, 2 * len(old.mean)))
+    (beta, beta_square), bias, bias_square = BETAS, 1.0, 1.0
     for _ in range(config.epochs):
-        ascent = eppo_gradient(z, advantage, step.astype(float), config.clip).astype(np.float32)
-        adam_step(step, -ascent, mean, mean_square, count, lr, BETAS, EPSILON)
-    shift, log_scale = np.split(step.astype(float), 2)
+        ascent = eppo_gradient(z, advantage, step, config.clip)
+        mean += (1 - beta) * (ascent - mean)
+        mean_square += (1 - beta_square) * (ascent * ascent - mean_square)
+        bias, bias_square = bias * beta, bias_square * beta_square
+        size = np.sqrt(mean_square / (1 - bias_square)) + EPSILON
+        step += config.eppo_lr * mean / (1 - bias) / size
+    shift, log_scale = np.split(step, 2)
     new = Gaussian(old.mean + old.std * shift, old.std * exp_each(log_scale))
     return _within_bound(old, new, config)
 

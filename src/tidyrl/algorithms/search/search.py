@@ -1,21 +1,19 @@
 """Black-box search: an iteration tries one generation of a population."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
 from tidyrl.algorithms.algorithm import Algorithm, Setup
+from tidyrl.algorithms.common.acting import CompiledPolicy
 from tidyrl.algorithms.search.config import SearchConfig
-from tidyrl.algorithms.search.members import CompiledMembers, TorchMembers
 from tidyrl.algorithms.search.optimisers import Gaussian, improve
 from tidyrl.core import sums
-from tidyrl.core.protocols import Policy, State
+from tidyrl.core.protocols import State
 from tidyrl.core.results import WRAPPED_RETURN, reported, with_flags_filled
-from tidyrl.core.step import Array
+from tidyrl.core.step import Array, Observation
 from tidyrl.envs.runner import PolicyAgent
-from tidyrl.models.inputs import Inputs
-from tidyrl.models.population import set_weights_of, weights_of
+from tidyrl.models.population import Population, set_weights_of, weights_of
 
 # The normaliser learns from one step in this many.
 SAMPLE_EVERY = 8
@@ -31,8 +29,9 @@ class Search(Algorithm):
     def __init__(self, config: SearchConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         model, self.size = self.model, setup.collector.num_envs
-        compiled = config.takes_fast_path(model)
-        self.members = (CompiledMembers if compiled else TorchMembers)(model, self.size)
+        self.population = Population(model, self.size, by_columns=setup.compiler.mode != "torch")
+        forward, spec = self.population.forward, model.spec.action
+        self.members = CompiledPolicy(setup.compiler, forward, spec, model.memory_size)
         mean = weights_of(self.model).astype(float)
         std = config.init_std or (0.02 if setup.warm_start else 0.5)
         self.distribution = Gaussian(mean, np.full_like(mean, max(std, config.min_std)))
@@ -41,29 +40,26 @@ class Search(Algorithm):
     def learn(self) -> dict[str, Any]:
         old = self.distribution
         theta = old.sample(self.size, self.rng)
-        population = self.members.policy(theta)
-        # The normaliser stays frozen for the generation, while a copy learns for the next.
-        inputs = copy.deepcopy(self.model.inputs)
-        scores = np.array([self._play(population, inputs) for _ in range(self.config.episodes)])
+        self.population.set_weights(theta)
+        seen: list[Observation] = []
+        scores = np.array([self._play(seen) for _ in range(self.config.episodes)])
         fitness = sums.total(scores, axis=0) / len(scores)
 
         self.distribution = new = improve(old, theta, fitness, self.config)
         set_weights_of(self.model, new.mean)
-        self.model.inputs.load_state_dict(inputs.state_dict())
+        self.setup.update_normaliser(_thinned(seen))
         return {"search/best": fitness.max(), "search/std": new.std, "search/kl": new.kl_from(old)}
 
-    @property
-    def policy(self) -> Policy:
-        return self.members.centre()
-
-    def _play(self, population: Policy, inputs: Inputs) -> Array:
-        """Every member plays the same episode, greedily. Returns their scores."""
+    def _play(self, seen: list[Observation]) -> Array:
+        """Every member plays the same episode, greedily. It adds to `seen`, and gives scores."""
         table: dict[str, Array] = {}
-        played = self.collector.play_together(PolicyAgent(population, self.size))
+        names = self.model.inputs.normalisers()
+        played = self.collector.play_together(PolicyAgent(self.members, self.size))
         for time, transition in enumerate(played):
             if time % SAMPLE_EVERY == 0:
-                seen = transition.observation.items()
-                self.members.update_normaliser(inputs, {k: v[transition.running] for k, v in seen})
+                seen.append(
+                    {name: transition.observation[name][transition.running] for name in names}
+                )
             if transition.results:
                 for name, values in transition.results.items():
                     table.setdefault(name, np.zeros(self.size))[transition.step.done] = values
@@ -89,6 +85,15 @@ class Search(Algorithm):
         self.rng.bit_generator.state = state["rng"]
         self.collector.runner.steps = state["steps"]
         self.collector.started[:] = state["next_episode"]
+
+
+def _thinned(batches: list[Observation]) -> Observation:
+    """Joined, and cut evenly to a power of two, since each number of rows needs code of its own."""
+    joined = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+    for name, rows in joined.items():
+        count = 1 << len(rows).bit_length() - 1
+        joined[name] = rows[np.arange(count) * len(rows) // count]
+    return joined
 
 
 def _missing_last(scores: Array) -> Array:

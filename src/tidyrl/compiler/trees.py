@@ -1,0 +1,42 @@
+"""Arrays within tuples, lists and dicts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+
+def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: map_tree(function, value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        values = [map_tree(function, value) for value in tree]
+        return type(tree)(*values) if hasattr(tree, "_fields") else type(tree)(values)
+    return function(tree)
+
+
+def flatten(tree: Any, inputs: list[Any], form: list[Any]) -> None:
+    """Add its arrays, tensors and floats to `inputs`, and all else about it to `form`."""
+    form.append(len(tree))
+    for value in tree:
+        kind = type(value)
+        if kind is np.ndarray:
+            inputs.append(value)
+            form += value.shape, value.dtype
+        elif kind is dict:
+            form.append(tuple(value))
+            flatten(value.values(), inputs, form)
+        elif isinstance(value, tuple | list):
+            form.append(kind)
+            flatten(value, inputs, form)
+        elif isinstance(value, Tensor):
+            inputs.append(value)
+            form += value.shape, value.dtype, value.stride()
+        elif isinstance(value, float | np.floating):
+            inputs.append(value)
+            form.append(float)
+        elif isinstance(value, dict):
+            flatten([dict(value)], inputs, form)
+        else:
+            form += kind, value
