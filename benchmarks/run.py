@@ -6,6 +6,7 @@ from pathlib import Path
 
 NAMES = (
     "speed",
+    "compiler",
     "ranks",
     "vacuum",
     "kaiwu",
@@ -19,6 +20,7 @@ NAMES = (
     "population",
     "sweeps",
     "tuning",
+    "requirements",
     "packages",
     "pong",
 )

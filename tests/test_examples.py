@@ -12,6 +12,7 @@ import tidyrl
 PAGE = (ROOT / "docs/extending.md").read_text()
 SHOWN = dict(re.findall(r"\(\.\./examples/(\S+)\)\n\n```\w+\n(.*?)```", PAGE, re.S))
 SHORT = ("train.total_steps=1024", "train.validate_every=512", "train.validation_episodes=2")
+QUICKER = {"a2c.py": [], "td3.py": ["td3.minibatch_size=16", "td3.updates_per_step=0.1"]}
 
 
 def follow(project, name, *more):
@@ -21,7 +22,7 @@ def follow(project, name, *more):
 
 
 def test_the_page_shows_the_files():
-    assert len(SHOWN) == 7
+    assert len(SHOWN) == 11
     for name, text in SHOWN.items():
         assert text == (ROOT / "examples" / name).read_text(), name
 
@@ -36,10 +37,15 @@ def test_the_page_shows_the_files():
         ("curriculum.yaml", "validation/return"),
         ("thermostat.py", "validation/comfort"),
         ("a2c.py", "a2c/value_loss"),
+        ("residual.py", "ppo/value_loss"),
+        ("penalised.py", "ppo/policy_loss"),
+        ("rnd.py", "ppo/prediction_loss"),
+        ("td3.py", "td3/actor_loss"),
     ],
 )
 def test_an_example_runs_by_the_command_in_its_first_line(project, name, metric):
-    summary = follow(project, name, *SHORT, *["ppo.epochs=1"] * (name != "a2c.py"))
+    summary = follow(project, name, *SHORT, *QUICKER.get(name, ["ppo.epochs=1"]))
+    assert ("on any CPU" in project.printed) == (name != "a2c.py")
     assert summary["unprovable"] is None
     assert 1024 in curves("run")[metric]
     assert "a resume would lose it" not in project.printed

@@ -30,7 +30,9 @@ CASES = {
 @pytest.mark.parametrize("mode", ["compiled", "torch"])
 @pytest.mark.parametrize("name", CASES)
 def test_clipped_steps_and_a_target_network_are_torchs(name, mode, monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.clone)  # torch's Muon would work in that.
+    monkeypatch.setattr(
+        torch.Tensor, "bfloat16", torch.Tensor.clone
+    )  # torch's Muon would work in that.
     ours, theirs = CASES[name]
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(15, 20), nn.Tanh(), nn.Linear(20, 30), nn.Tanh())
