@@ -68,7 +68,9 @@ def hopper_seed(seed: int) -> dict[str, float]:
     (bench.folder / "speed_limit.py").write_text(SPEED_LIMIT)
     bench.train(
         *("run", "task=hopper", "env.id=speed_limit:hopper", "env.metrics=[fast_sum]"),
-        *("train.require=['fast_sum<=25']", "train.total_steps=1_998_848", f"seed={seed}"),
+        *("train.require=['fast_sum<=25']", "train.validation_episodes=16", f"seed={seed}"),
+        # With the preset's exploration it only leans forward, for about 1,100.
+        *("ppo.entropy_coef=0.015", "ppo.gamma=0.98", "ppo.lr=1e-3"),
     )
     return bench.test("run")
 

@@ -115,7 +115,9 @@ def test_a_page_opens_with_its_purpose_and_a_command_and_its_links_lead_somewher
     assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"]
     if page in FOLLOWED_BY:
         assert f"docs/{page}" in (ROOT / "tests" / FOLLOWED_BY[page]).read_text()
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+    for target, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", text)
+    ):
         linked = folder / (target or page)
         assert linked.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else [""]

@@ -44,7 +44,15 @@ GROUPS = {
         *("torch.max(x, y)", "torch.where(x > y, x, 0.0)", "x.where(y <= 0, y)", "x != y"),
         *("x.masked_fill((y < 0) & ~(x >= 1) | (x == y), -9)", "(x / 0).isinf()", "x.isnan()"),
         *("(x.detach() / 0).nan_to_num(posinf=3, neginf=-3)", "x.logical_xor(y > 0)", "x.long()"),
-        *("(x > 0) * y", "(x > 0) + (y > 0)", "x.tril()", "x.triu(1)", "x.to(torch.int32)"),
+        *(
+            "(x > 0) * y",
+            "(x > 0) + (y > 0)",
+            "x.tril()",
+            "x.triu(1)",
+            "x.to(torch.int32)",
+            "x.to(device=x.device).type(torch.double)",
+            "(x * 2).flatten().relu_()",
+        ),
     ],
     "activations": [
         *(f"F.{name}(3 * x)" for name in ("relu", "relu6", "elu", "selu", "celu", "gelu", "silu")),

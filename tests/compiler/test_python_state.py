@@ -110,6 +110,8 @@ def catching(x, memo):
         (lambda x, memo: x * (memo.rng.random() < 2), "changes as it runs: memo.rng"),
         (counting, "changes as it runs: memo.calls"),
         (catching, "item at"),
+        (lambda x, memo: (y := x.outer(x).T).contiguous().add_(1) + y, "may be a view or a copy"),
+        (lambda x, memo: (y := x.outer(x)).flatten().add_(1)[:3] + y, "may be a view or a copy"),
     ],
 )
 def test_what_cannot_compile_is_named_and_runs_in_torch(function, cause):

@@ -110,7 +110,7 @@ def test_copies_that_share_state_train_as_if_they_did_not(project):
 
 @pytest.mark.slow
 def test_with_one_env_no_second_copy_is_ever_alive(project):
-    one = (*LEARNS, "env.num_envs=1", f"env.kwargs.ports=[{free_port()}]")
+    one = (*LEARNS, "seed=1", "env.num_envs=1", f"env.kwargs.ports=[{free_port()}]")
     summary = resumed(project, *habit("OwnsPort"), *one)
     unbroken = project.train(*habit("Coin"), *one[:-1], "train.validate_every=512", out="plain")
     assert (summary["weights_sha256"], summary["unprovable"]) == (unbroken["weights_sha256"], None)
@@ -310,7 +310,7 @@ def test_no_transition_of_a_vector_env_crosses_episodes(project, source, mode):
         rollout = RolloutCollector(Setup(model, collector), 40).collect()
     real, (before, now) = (
         ~rollout.restarting,
-        rollout.observation["obs"][..., 0].numpy().transpose(2, 0, 1),
+        rollout.observation["obs"][..., 0].transpose(2, 0, 1),
     )
     assert (rollout.reward == real).all()
     assert collector.runner.steps == real.sum()

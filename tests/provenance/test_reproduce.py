@@ -66,15 +66,14 @@ def test_a_run_is_identical_from_its_folder_alone_after_everything_was_edited(pr
 def test_an_edit_to_the_library_needs_trust_to_reproduce_but_not_to_evaluate(project, tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "next/src")
     shutil.copytree(ROOT / "conf", tmp_path / "next/conf")
-    loss = tmp_path / "next/src/tidyrl/algorithms/ppo/loss.py"
-    loss.write_text(loss.read_text().replace("-clipped_surrogate", "clipped_surrogate"))
+    loss = tmp_path / "next/src/tidyrl/algorithms/ppo/ppo.py"
+    loss.write_text(loss.read_text().replace("-self.objective", "self.objective"))
     edited = os.environ | {"PYTHONPATH": str(tmp_path / "next/src")}
-    on_torch = (*GUESS, "ppo.fast_path=false")  # The fast path never reads that file.
-    command = [sys.executable, "-m", "tidyrl", "train", *on_torch, "out=run"]
+    command = [sys.executable, "-m", "tidyrl", "train", *GUESS, "out=run"]
     subprocess.run(command, env=edited, check=True)
-    ours = project.train(*on_torch, out="ours")
+    ours = project.train(*GUESS, out="ours")
     assert ours["weights_sha256"] != read_json("run/summary.json")["weights_sha256"]
-    assert "tidyrl/algorithms/ppo/loss.py" in project.refused("reproduce", "run")
+    assert "tidyrl/algorithms/ppo/ppo.py" in project.refused("reproduce", "run")
     assert "identical" in project.run("reproduce", "run", "--trust")
     project.run("evaluate", "checkpoint=run", *QUICK_EVAL)
 

@@ -54,13 +54,14 @@ def test_jobs_cover_the_whole_chain_in_about_equal_shares(jobs):
 
 @pytest.mark.slow
 def test_one_forged_stretch_fails_the_full_check_and_just_the_samples_that_draw_it(project):
-    update, calls = ppo.update, iter(range(99))
+    update, calls = ppo.PPO.update, iter(range(99))
 
-    def forged(gradients, samples, lr, *others):
-        return update(gradients, samples, lr * (1.001 if next(calls) == 3 else 1), *others)
+    def forged(self, samples, steps, progress, rng):
+        is_forged = self.setup.compiler.mode != "rehearsal" and next(calls) == 3
+        return update(self, samples, steps, progress + 0.001 * is_forged, rng)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ppo, "update", forged)
+        patch.setattr(ppo.PPO, "update", forged)
         project.train(*toy("Guess"), "train.total_steps=384", "train.keep_last=1")
     audit = Audit(run := RunFolder(Path("run").resolve()), run.record())
     outcomes = Rechecker(audit, trust=False).check(stretches_of(audit, 384), jobs=2)

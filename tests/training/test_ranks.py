@@ -29,6 +29,7 @@ PORTABLE = {
     "vector": ("task=gym", "env.id=habits:synced", "env.kwargs.mode=NEXT_STEP", *TINY),
 }
 ON_TORCH = (*toy("Guess"), "model.encoder=parts:NormedEncoder", "ppo.extra_losses=[parts:Decoder]")
+ON_TORCH += ("ppo.fast_path=false",)
 
 
 def story(run):

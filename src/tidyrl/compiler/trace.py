@@ -69,6 +69,20 @@ class _Storage:
     is_variable: bool = False
     # Where torch may have a view and we have a copy: of which storage, and of which of its values.
     copy_of: tuple["_Storage", Node] | None = None
+    # Whether such a copy of it has changed in place.
+    is_in_doubt: bool = False
+
+    def doubt_sources(self) -> None:
+        if self.copy_of:
+            source = self.copy_of[0]
+            if source.leaf:
+                raise UnsupportedError("work in place on a tensor that may be a view or a copy")
+            source.is_in_doubt = True
+            source.doubt_sources()
+
+    def source_has_changed(self) -> bool:
+        source, value = self.copy_of or (None, None)
+        return source is not None and (source.value is not value or source.source_has_changed())
 
 
 class Traced(Tensor):
@@ -243,8 +257,8 @@ class Tracer(TorchFunctionMode):
 
     def read(self, tensor: Tensor) -> Node:
         traced = self.stand_in(tensor)
-        if (origin := traced.storage_.copy_of) and origin[0].value is not origin[1]:
-            raise UnsupportedError("reading a reshaped tensor whose source has changed in place")
+        if traced.storage_.is_in_doubt or traced.storage_.source_has_changed():
+            raise UnsupportedError("work in place on a tensor that may be a view or a copy")
         value = traced.value
         return detach(value) if traced.is_detached or not torch.is_grad_enabled() else value
 
@@ -254,14 +268,11 @@ class Tracer(TorchFunctionMode):
         if not tensor.numel():
             return
         is_unseen = old.needs_gradient and (traced.is_detached or not torch.is_grad_enabled())
-        if (
-            storage.copy_of
-            or traced.mapping.repeated_axes(shape)
-            or is_unseen != storage.is_variable
-        ):
+        if traced.mapping.repeated_axes(shape) or is_unseen != storage.is_variable:
             raise UnsupportedError(
-                "work in place on a reshaped tensor, or behind the gradient's back"
+                "work in place behind the gradient's back, or on an expanded tensor"
             )
+        storage.doubt_sources()
         if storage.leaf and storage.leaf.op == "argument":
             raise UnsupportedError("work in place on an argument")
         new = overwrite(old, (broadcast(cast(value, old.dtype), shape), traced.mapping))
@@ -290,6 +301,10 @@ class Tracer(TorchFunctionMode):
     def _detach(self, tensor: Tensor) -> Traced:
         traced = self.stand_in(tensor)
         return _traced(traced.storage_, traced.shape, traced.mapping, is_detached=True)
+
+    def _contiguous(self, tensor: Tensor, memory_format: Any = None) -> Tensor:
+        source = self.stand_in(tensor).storage_
+        return wrap(self.read(tensor), copy_of=(source, source.value))
 
     def _requires_grad(self, tensor: Tensor) -> bool:
         traced = self.stand_in(tensor)
@@ -341,5 +356,6 @@ _OWN: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((Tensor.detach, torch.detach, Tensor.data.__get__), Tracer._detach),  # type: ignore[attr-defined]
     Tensor.requires_grad.__get__: Tracer._requires_grad,  # type: ignore[attr-defined]
     Tensor.requires_grad_: Tracer._require_grad,
+    Tensor.contiguous: Tracer._contiguous,
     vmap: Tracer._vmap,
 }

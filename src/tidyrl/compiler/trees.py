@@ -39,4 +39,5 @@ def flatten(tree: Any, inputs: list[Any], form: list[Any]) -> None:
         elif isinstance(value, dict):
             flatten([dict(value)], inputs, form)
         else:
-            form += kind, value
+            # What has no hash equals nothing else, so its function is traced at every call.
+            form += kind, value if kind.__hash__ else object()

@@ -1,5 +1,6 @@
 """Finding out whether a run compiles, by running its algorithm briefly with nothing computed."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,8 @@ class Arithmetic(NamedTuple):
 class _StandIn:
     """An Env that shows ones, since a slow or a real one must not be stepped for this."""
 
-    def __init__(self, spec: EnvSpec, rows: int, score: str) -> None:
-        self.spec, self.num_envs, self.score = spec, rows, score
+    def __init__(self, spec: EnvSpec, rows: int, results: Sequence[str]) -> None:
+        self.spec, self.num_envs, self.results = spec, rows, results
         self.left = np.zeros(rows, int)
 
     def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
@@ -46,7 +47,7 @@ class _StandIn:
         self.left -= 1
         reward, ends = np.zeros(self.num_envs, np.float32), self.left == 0
         return Step(
-            action, *self._view(), reward, ends & False, ends, {self.score: reward}
+            action, *self._view(), reward, ends & False, ends, dict.fromkeys(self.results, reward)
         ), Record()
 
     def render(self, row: int) -> None:
@@ -63,18 +64,21 @@ def rehearse(config: RunConfig, spec: EnvSpec, bare_spec: EnvSpec, score: str) -
         model = build_first_model(config, spec, compiler)
         if config.device != "cpu" or not getattr(config.algorithm, "fast_path", True):
             return Arithmetic(compiles=False)
-        env = _StandIn(spec, config.env.num_envs, score)
+        requirements = config.train.requirements
+        results = [score, *(each.name for each in requirements)]
+        env, other = (_StandIn(spec, config.env.num_envs, results) for _ in range(2))
         collector, total = Collector(env), config.train.total_steps
         setup = Setup(
             *(model, collector, config.seed, total, score),
             filters=config.env.filters,
             bare_spec=bare_spec,
+            requirements=requirements,
             compiler=compiler,
         )
         learner = build_algorithm(config, setup)
         collector.runner.steps = max(total - 1, getattr(config.algorithm, "learning_starts", 0))
         try:
-            _run(learner, _StandIn(spec, config.env.num_envs, score))
+            _run(learner, other)
         except UnsupportedError as error:
             return Arithmetic(False, str(error))
     if not (

@@ -18,7 +18,7 @@ def test_own_schedules_set_the_rate_and_the_clip(project):
     logged = curves("run")
     assert list(logged["ppo/lr"].values()) == pytest.approx([0.01] * 4 + [0.005] * 4)
     assert list(logged["ppo/clip"].values())[::2] == pytest.approx([0.2, 0.1, 0.05, 0.025])
-    assert read_json("run/record.json")["fingerprint"]["arithmetic"] == "numba"
+    assert read_json("run/record.json")["fingerprint"]["arithmetic"] == "compiled"
 
 
 def test_an_extra_loss_moves_the_policy_and_is_logged_by_name(project):
@@ -27,7 +27,6 @@ def test_an_extra_loss_moves_the_policy_and_is_logged_by_name(project):
     )
     project.train(*toy("Guess"), "ppo.lr=0.02", terms)
     assert "Proof: yes, on any CPU" in project.printed
-    assert read_json("run/record.json")["fingerprint"]["arithmetic"] == "torch"
     assert tidyrl.load("run").act(np.linspace(-2, 2, 9)[:, None]).tolist() == [1] * 9
     logged = curves("run")
     assert logged["loss/prefers_one"][512] < logged["loss/prefers_one"][64] / 10

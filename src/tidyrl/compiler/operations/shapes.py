@@ -130,15 +130,16 @@ def _above_diagonal(x: Node) -> Node:
     return iota(x.shape, x.ndim - 1) - iota(x.shape, x.ndim - 2)
 
 
-@rule("to type type_as", Tensor, kind="view")
+@rule("to type_as", Tensor, kind="view")
 def to(x: Node, *targets: Any, dtype: np.dtype | None = None) -> Node:
     for target in targets:
         dtype = target if isinstance(target, np.dtype) else getattr(target, "dtype", dtype)
-    if dtype is None and not all(str(each) == "cpu" for each in targets or [None]):
+    if dtype is None and not all(str(each) == "cpu" for each in targets):
         raise UnsupportedError(f"a conversion to {targets}")
     return cast(x, dtype or x.dtype)
 
 
+rule("type", Tensor, kind="view")(cast)
 _DTYPES = {"float": "f4", "double": "f8", "long": "i8", "int": "i4", "short": "i2", "bool": "?"}
 for _name, _dtype in _DTYPES.items():
     rule(_name, Tensor, kind="view")(partial(cast, dtype=np.dtype(_dtype)))
@@ -158,7 +159,7 @@ rules(
         "select": lambda x, dim, index: select(x, dim, index),
         "chunk": lambda x, chunks, dim=0: split(x, -(-x.shape[dim] // chunks), dim),
         "unbind": lambda x, dim=0: tuple(select(x, dim, i) for i in range(x.shape[dim])),
-        "contiguous cpu __pos__": lambda x: x,
+        "cpu __pos__": lambda x: x,
     },
     kind="view",
 )

@@ -1,12 +1,10 @@
-"""PPO, one batch at a time, with the loss that trained the agent."""
+"""PPO, one batch at a time, for the platform's learner."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from tidyrl.algorithms.common.rollout import Batch
-from tidyrl.algorithms.ppo.loss import ppo_loss
 from tidyrl.kaiwu.package.conf.conf import FEATURE_PARTS, PPO, SETTINGS
 from tidyrl.models.actor_critic import ActorCritic, Outputs
 
@@ -40,22 +38,24 @@ class Algorithm:
         )
         distribution, value, *_ = evaluate(self.model, feature, legal)
         taken = prob.gather(1, act.long()) if prob.shape[1] > 1 else prob
-        unused = feature[:, :0]
-        batch = Batch(
-            observation={},
-            action_mask=legal,
-            discrete=act.long(),
-            continuous=unused,
-            log_prob=taken[:, 0].clamp_min(1e-12).log(),
-            advantage=advantage[:, 0],
-            target=target[:, 0],
-            memory=unused,
-            first=unused,
-        )
-        loss = ppo_loss(batch, distribution, value, PPO.clip, PPO)
-        if loss.approx_kl <= SETTINGS["learn_kl"]:
+        log_prob = distribution.log_prob(act.long(), feature[:, :0])
+        log_ratio, advantage = log_prob - taken[:, 0].clamp_min(1e-12).log(), advantage[:, 0]
+        if PPO.normalise_advantages and len(advantage) > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        ratio = log_ratio.exp()
+        clipped = ratio.clamp(1 - PPO.clip, 1 + PPO.clip)
+        terms = {
+            "policy_loss": -torch.minimum(ratio * advantage, clipped * advantage).mean(),
+            "value_loss": (value - target[:, 0]).square().mean(),
+            "entropy": distribution.entropy(),
+            "approx_kl": (ratio - 1 - log_ratio).mean(),
+            "clip_fraction": (ratio != clipped).float().mean(),
+        }
+        total = terms["policy_loss"] + PPO.value_coef * terms["value_loss"]
+        terms["total"] = total = total - PPO.entropy_coef * terms["entropy"]
+        if terms["approx_kl"] <= SETTINGS["learn_kl"]:
             self.optimizer.zero_grad()
-            loss.total.backward()
+            total.backward()
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), PPO.max_grad_norm)
             self.optimizer.step()
-        return {name: term.item() for name, term in loss._asdict().items()}
+        return {name: term.item() for name, term in terms.items()}
