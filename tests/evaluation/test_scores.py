@@ -33,7 +33,7 @@ def test_return_is_the_envs_own_beneath_a_normaliser(project):
 
 @pytest.mark.parametrize("name", ["tenfold", "tenfold_each", "tenfold_apart", "tenfold_all"])
 def test_so_it_is_beneath_the_wrappers_that_an_env_comes_in(project, name):
-    summary = project.train(*pitfall(name, "train.total_steps=512"))
+    summary = project.train(*pitfall(name, "seed=1"))
     assert summary["best_by"] == "return"
     assert summary["best"]["validation"] == {"return": 4, "length": 4, "wrapped_return": 40}
 

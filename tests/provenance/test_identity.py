@@ -22,7 +22,7 @@ def test_training_is_stamped_only_with_what_it_uses(project):
     project.train(*toy("Guess"))
     record = read_json("run/record.json")
     ours = [name.removeprefix("tidyrl/") for name in record["inputs"]["source"]]
-    assert {"algorithms/ppo/loss.py", "training/loop.py", "mine.py"} <= set(ours)
+    assert {"algorithms/ppo/ppo.py", "training/loop.py", "mine.py"} <= set(ours)
     assert [name for name in ours if name.startswith(UNUSED)] == []
     assert not sys.stdlib_module_names & set(read_json("run/env/spec.json")["packages"])
     libraries = set(record["fingerprint"]["libraries"])
@@ -56,7 +56,7 @@ def test_an_edit_or_an_upgrade_restamps_only_the_stages_that_it_reaches(project,
     unused = ("cli/sweep.py", "algorithms/search/optimisers.py", "envs/vacuum/simulator.py")
     assert restamped_by(*unused, "studies/study.py", upgraded=["dvc"]) == set()
     assert restamped_by("exporters/parity.py", upgraded=["onnx"]) == {"export"}
-    assert restamped_by("algorithms/ppo/loss.py") == {"train"}
+    assert restamped_by("algorithms/ppo/ppo.py") == {"train"}
     assert "train" in restamped_by(upgraded=["gymnasium"])
 
 

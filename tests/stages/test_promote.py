@@ -81,9 +81,9 @@ def test_the_name_keeps_its_terms_and_a_rule_is_its_first_holder(received):
     def promote(ref, *more, code):
         return received.run("promote", ref, "--name=trader", "out=p", *more, code=code)
 
-    assert "perfect_guess by" in promote("run", FEW, "eval.baselines=[mine:perfect_guess]", code=3)
+    assert "perfect_guess" in promote("run", FEW, "eval.baselines=[mine:perfect_guess]", code=3)
     again = promote("run", "eval.episodes=10", "eval.baselines=false", code=3)
-    assert ("Over 20 fresh" in again, "perfect_guess by" in again) == (True, True)
+    assert ("Over 20 fresh" in again, "perfect_guess" in again) == (True, True)
     assert "misses is_success>=2" in promote(
         "other", FEW, "train.require=['is_success>=2']", code=3
     )

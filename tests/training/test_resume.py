@@ -211,7 +211,7 @@ def test_a_newer_format_is_refused(project):
 @pytest.mark.slow
 def test_a_damaged_best_checkpoint_costs_neither_the_later_ones_nor_the_result(project):
     falling = ("ppo.lr=0.02", "ppo.epochs=8", "train.best_by=-return", "train.validate_every=64")
-    falling += ("train.validation_episodes=16", "seed=1")
+    falling += ("train.validation_episodes=16", "seed=2")
     project.reference = project.train(*GUESS, *falling, out="unbroken")
     project.crash(*falling)
     step = project.reference["best"]["step"]

@@ -5,7 +5,7 @@ from helpers import hand_over, learner_of, toy_env
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidyrl.algorithms.common.advantages import RewardScaler, estimate_advantages
+from tidyrl.algorithms.common.advantages import RewardScaler, estimate_advantages, standardised
 from tidyrl.algorithms.common.rollout import minibatches
 from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.ppo.config import PPOConfig
@@ -76,6 +76,13 @@ def test_clipping_stops_the_gradient_only_where_the_ratio_has_gone_too_far():
     ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1], requires_grad=True)
     PPO.objective(None, ratio, torch.tensor([1.0, -1, 1, -1, 1]), 0.2).mean().backward()
     assert (ratio.grad * 5).tolist() == pytest.approx([0, -1, 1, 0, 1])
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=9))
+def test_ignored_steps_take_no_part_in_standardising(ignored):
+    ignored, values = torch.tensor(ignored), torch.arange(1.0, len(ignored) + 1).square()
+    expected = torch.zeros_like(values).masked_scatter(~ignored, standardised(values[~ignored]))
+    torch.testing.assert_close(standardised(values, ignored), expected)
 
 
 def test_scaled_rewards_do_not_depend_on_their_units():
