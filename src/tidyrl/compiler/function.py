@@ -17,7 +17,7 @@ from tidyrl.compiler.plan import Plan, plan
 from tidyrl.compiler.program import Program
 from tidyrl.compiler.recording import Recording, record
 from tidyrl.compiler.threads import Threads
-from tidyrl.compiler.trees import flatten, map_tree
+from tidyrl.compiler.trees import Repeats, flatten, map_tree
 from tidyrl.core.errors import UserError
 
 # A rehearsal traces each function, runs none, and gives zeros.
@@ -38,17 +38,18 @@ class Compiler:
         self.mode, self.device, self._functions = mode, device, WeakSet[Function]()
         # What the first function that went to torch could not compile.
         self.refusal: str | None = None
-        # Within `undisturbed`: the forms that are known to hold.
+        # Within `undisturbed`: the forms that are known to hold, and the last batch.
         self.holding: set[_Form] | None = None
+        self.repeats: Repeats | None = None
 
     @contextmanager
     def undisturbed(self) -> Iterator[None]:
         """No user's code touches the model in here, so tidyrl's own is checked only once."""
-        self.holding = set()
+        self.holding, self.repeats = set(), Repeats()
         try:
             yield
         finally:
-            self.holding = None
+            self.holding = self.repeats = None
 
     def function(self, function: Callable[..., Any], *parts: Callable[..., Any]) -> "Function":
         """`parts` are any of the user's functions that it calls, and that have a closure."""
@@ -94,7 +95,7 @@ class Function:
         inputs: list[Any] = []
         about: list[Any] = []
         with torch._C.DisableTorchFunction():
-            flatten(arguments, inputs, about)
+            flatten(arguments, inputs, about, self.compiler.repeats)
             form, holding = self._forms.get(key := tuple(about)), self.compiler.holding
             if form and holding and form in holding:
                 return form.run(inputs)
@@ -166,7 +167,9 @@ class _Form:
         own = program.inputs if program else {}
         self.key, self.fault = own.get(recording.key), next(arrays, None)
         numbered = list(enumerate(recording.arguments))
-        self.copied = [(number, own[leaf]) for number, leaf in numbered if leaf in own]
+        self.copied = [
+            (number, own[leaf]) for number, leaf in numbered if leaf in own and own[leaf].size
+        ]
         self.shared = [
             (n, leaf) for n, leaf in numbered if leaf in graph.buffers and leaf not in own
         ]

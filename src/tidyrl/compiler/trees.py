@@ -16,7 +16,9 @@ def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def flatten(tree: Any, inputs: list[Any], form: list[Any]) -> None:
+def flatten(
+    tree: Any, inputs: list[Any], form: list[Any], repeats: "Repeats | None" = None
+) -> None:
     """Add its arrays, tensors and floats to `inputs`, and all else about it to `form`."""
     form.append(len(tree))
     for value in tree:
@@ -29,7 +31,7 @@ def flatten(tree: Any, inputs: list[Any], form: list[Any]) -> None:
             flatten(value.values(), inputs, form)
         elif isinstance(value, tuple | list):
             form.append(kind)
-            flatten(value, inputs, form)
+            (repeats.flatten if repeats else flatten)(value, inputs, form)
         elif isinstance(value, Tensor):
             inputs.append(value)
             form += value.shape, value.dtype, value.stride()
@@ -41,3 +43,18 @@ def flatten(tree: Any, inputs: list[Any], form: list[Any]) -> None:
         else:
             # What has no hash equals nothing else, so its function is traced at every call.
             form += kind, value if kind.__hash__ else object()
+
+
+class Repeats:
+    """Flattens a tree only once while it comes again and again, as a rollout does in an update."""
+
+    def __init__(self) -> None:
+        self._tree: Any = None
+        self._inputs, self._form = list[Any](), list[Any]()
+
+    def flatten(self, tree: Any, inputs: list[Any], form: list[Any]) -> None:
+        if tree is not self._tree:
+            self._tree, self._inputs, self._form = tree, [], []
+            flatten(tree, self._inputs, self._form)
+        inputs += self._inputs
+        form += self._form
