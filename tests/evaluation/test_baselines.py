@@ -33,7 +33,7 @@ def test_listed_baselines_are_paired_with_the_policy(received):
 @pytest.mark.parametrize(
     ("listed", "cause"),
     [
-        ("[scripted]", "eval.baselines=scripted: use random or my_module:function"),
+        ("[scripted]", "eval.baselines=scripted: use random, constant or my_module:function"),
         ("[mine:absent]", "mine defines no absent"),
         ("[parts:prefers_one]", "must take (observation, mask)"),
         ("random", "true, false, or a list"),

@@ -23,7 +23,7 @@ from tidyrl.core.step import Array
 from tidyrl.envs.checks import saying_when
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.chain import FilteredEnv
-from tidyrl.envs.function_policy import FunctionPolicy
+from tidyrl.envs.function_policy import FunctionPolicy, load_function
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.phases import PhasedEnv
 from tidyrl.envs.runner import PolicyAgent, Runner
@@ -54,6 +54,8 @@ class Task(ABC):
     losses: ClassVar[tuple[str, ...]] = ()
     # Whether its env is someone else's code, which must be probed before it is played.
     may_have_habits: ClassVar[bool] = False
+    # Whether one action, taken again and again, is a baseline worth playing.
+    has_constant_baseline: ClassVar[bool] = True
     hooks: ClassVar[tuple[str, ...]] = ("bare", "baselines")
 
     def __post_init__(self) -> None:
@@ -71,6 +73,14 @@ class Task(ABC):
     def baselines(self) -> dict[str, Baseline]:
         """Simple rules to report beside the learnt policy, by name."""
         return {}
+
+    def rule(self, name: str, key: str) -> Baseline:
+        """`module:function`, or one of its baselines."""
+        if ":" in name:
+            return load_function(name, key)
+        if name not in (own := self.baselines()):
+            raise UserError(f"{key}={name}: use {' or '.join([*own, 'my_module:function'])}.")
+        return own[name]
 
     def packages(self) -> set[str]:
         """Top-level modules that the env uses, beyond what its source shows."""

@@ -16,12 +16,14 @@ from tidyrl.support.console import readable
 
 MOST_FRAMES = 256
 LONGEST_REPLAY = 10_000  # steps
+# The baselines that learn nothing and know nothing, and their colours.
+NAIVE = {"random": "tab:gray", "constant": "tan"}
 
 
 def colour_of(name: str, names: Iterable[str]) -> str:
     """A policy has the same one in every plot."""
-    others = [each for each in names if each != "random"]
-    return "tab:gray" if name == "random" else f"C{others.index(name)}"
+    others = [each for each in names if each not in NAIVE]
+    return NAIVE.get(name) or f"C{others.index(name)}"
 
 
 def new_axes(title: str, x: str, y: str) -> tuple[Figure, Axes]:
@@ -41,12 +43,13 @@ def plain(text: str) -> str:
 def plot_scores(path: Path, scores: Mapping[str, Array], score: str) -> None:
     """Each policy's episodes from worst to best, which shows failures that a mean hides."""
     figure, axes = new_axes("Test episodes, worst to best", "share of episodes (%)", score)
-    limits = _limits_without_random(scores)
+    limits = _limits_without_naive(scores)
     for name, values in scores.items():
         missing = len(values) - len(numbers := np.sort(reported(values)))
         facts = [f"mean {readable(numbers.mean())}"] if len(numbers) else []
         facts += [f"missing in {missing:,}"] if missing else []
-        facts += ["off the scale"] if limits and name == "random" else []
+        if limits and ((numbers < limits[0]) | (numbers > limits[1])).any():
+            facts.append("off the scale")
         # Episodes that gave no number count as the worst, and leave a gap at the left.
         edges = np.linspace(0, 100, len(values) + 1)[missing:]
         label, colour = plain(f"{name} ({', '.join(facts)})"), colour_of(name, scores)
@@ -61,10 +64,10 @@ def plot_scores(path: Path, scores: Mapping[str, Array], score: str) -> None:
     figure.savefig(path)
 
 
-def _limits_without_random(scores: Mapping[str, Array]) -> tuple[float, float] | None:
-    """The range of the other policies, if `random` would squeeze them into a third of the plot."""
+def _limits_without_naive(scores: Mapping[str, Array]) -> tuple[float, float] | None:
+    """The range of the other policies, if NAIVE would squeeze them into a third of the plot."""
     finite = {name: values[np.isfinite(values)] for name, values in scores.items()}
-    others = np.concatenate([values for name, values in finite.items() if name != "random"])
+    others = np.concatenate([values for name, values in finite.items() if name not in NAIVE])
     if not len(others) or not (span := np.ptp(others)):
         return None
     if np.ptp(np.concatenate(list(finite.values()))) < 3 * span:

@@ -11,7 +11,7 @@ from tidyrl.core.results import WRAPPED_RETURN, mean_reported, reported
 from tidyrl.core.step import Array
 from tidyrl.evaluation.config import EvalConfig
 from tidyrl.evaluation.difference import Difference
-from tidyrl.evaluation.pictures import plot_losses, plot_scores
+from tidyrl.evaluation.pictures import NAIVE, plot_losses, plot_scores
 from tidyrl.evaluation.statistics import Clusters, compliance, decimals, summarise, table_means
 from tidyrl.support.console import readable, warn
 from tidyrl.support.files import write_csv, write_json
@@ -51,7 +51,7 @@ class Report:
                 for name in losses
             }
             for policy, figures in self.figures.items()
-            if losses and policy != "random"  # whose losses would dwarf the others
+            if losses and policy not in NAIVE  # whose losses would dwarf the others
         }
         self.episodes = len(tables["policy"][score])
         self.metrics: dict[str, Any] = {**self.figures["policy"], "episodes": self.episodes}
@@ -151,7 +151,7 @@ class Report:
                     for name in dict.fromkeys(names)
                 )
                 for policy in self.tables
-                if policy != "random"
+                if policy not in NAIVE
             ]
             lines.append(f"  {self.by}={value}, {own['episodes']:,} episodes: {'; '.join(facts)}")
         return [f"By {self.by}:", *lines] if lines else []

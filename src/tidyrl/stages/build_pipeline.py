@@ -97,7 +97,7 @@ def _stage_files(composed: Composed, folder: Path, later_stages: Sequence[str]) 
     with recorded_source(parent := parent_of(config.train), config.trust):
         record, _ = describe_run(config, folder, parent)
         if not isinstance(config.eval.baselines, bool):  # A wrong name fails before training.
-            Baselines(config.eval).of(open_task(config.env))
+            Baselines(config.eval).check(open_task(config.env))
         warn_of_unused(config, composed.overrides, policy_specs(config, folder))
     if record.unprovable:
         warn(f"Its runs cannot be proved: {record.unprovable}.")

@@ -64,7 +64,7 @@ class Contest:
         else:
             ours = episodes.results(new.task, "the candidate", new.model, warn, logbook)
             self.tables = {"candidate": ours} | ({"holder": holders} if holders else {})
-            self.tables |= baselines.results(new.task, episodes)
+            self.tables |= baselines.results(new.task, episodes, ours["length"].max())
         self.distinct = len(logbook.repeats() or range(episodes.count))
         self.clusters: Clusters | None = clusters_of(ours, logbook, settings.by)
         score = self.terms.score or score_of(self.tables.values(), new.task.score)

@@ -27,6 +27,7 @@ from tidyrl.evaluation.behaviour import (
     step_rows,
 )
 from tidyrl.evaluation.config import EvalConfig
+from tidyrl.evaluation.constant import Constant
 from tidyrl.evaluation.episodes import tabulate, warn_of_missing
 from tidyrl.evaluation.influence import influence_of
 from tidyrl.evaluation.logbook import Logbook
@@ -79,7 +80,7 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
             if player is None:
                 own = trained.model if trained and not config.policy else None
                 player = baseline(name, task, "policy") if own is None else own
-            baselines.of(task)  # A wrong name is found before any episode is played.
+            baselines.check(task)
             rng = None if settings.greedy else stream(config.seed, "evaluation")
             logbook = Logbook(EPISODES, reads_data := replays_data(config.env, checkpoint))
             with closing(_test_episodes(config).play(task, name, player, rng, logbook)) as played:
@@ -158,8 +159,12 @@ def report_on(
     tables = {"policy": with_flags_filled(tabulate(replays.listen(played), settings.episodes))}
     warn_of_missing(tables["policy"], warn)
     logbooks = {"policy": logbook} if logbook else {}
-    logbooks |= {name: Logbook(EPISODES) for name in baselines.of(task) if name != "random"}
-    tables |= baselines.results(task, _test_episodes(config), logbooks)
+    for name, other in baselines.of(task, tables["policy"]["length"].max()).items():
+        if isinstance(other, Constant):
+            say(f"The baseline {name} always takes the action {other.in_words()}.")
+        elif other is not RandomPolicy:
+            logbooks[name] = Logbook(EPISODES)
+        tables[name] = _test_episodes(config).results(task, name, other, logbook=logbooks.get(name))
     required = [each for each in config.train.requirements if each.name in tables["policy"]]
     clusters = clusters_of(tables["policy"], logbook or Logbook(), settings.by)
     score = score_of(tables.values(), task.score)

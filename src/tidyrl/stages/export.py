@@ -108,7 +108,7 @@ def _scores(trained: Trained, config: Config) -> list[Scores]:
         return tested
     task, episodes = trained.task, Episodes("validation", config.train.validation_episodes)
     tables = {THIS_MODEL: episodes.results(task, "the policy", trained.model)}
-    tables |= Baselines(config.eval).results(task, episodes)
+    tables |= Baselines(config.eval).results(task, episodes, tables[THIS_MODEL]["length"].max())
     score = score_of(tables.values(), task.score)
     figures = paired_figures(tables, score, config.train.requirements)
     title = f"on the {episodes.count:,} validation episodes that chose it, which flatter it"

@@ -21,6 +21,7 @@ from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import Transition, play_steps
 from tidyrl.envs.task import Task
 from tidyrl.evaluation.config import EvalConfig
+from tidyrl.evaluation.constant import Constant, ConstantPolicy, best_constant
 from tidyrl.evaluation.episodes import ROWS, counted, tabulate, warn_of_missing
 from tidyrl.evaluation.logbook import Logbook
 from tidyrl.evaluation.statistics import Clusters
@@ -91,6 +92,8 @@ def as_policy(player: Any, task: Task, spec: EnvSpec, name: str, seed: int) -> P
         player.check_fit(spec)
     if player is RandomPolicy:
         return RandomPolicy(spec.action, seed)
+    if isinstance(player, Constant):
+        return ConstantPolicy(player)
     return player if hasattr(player, "act") else task.policy_of(player, spec, name)
 
 
@@ -105,31 +108,47 @@ class Baselines:
             name = str(entry).replace(":", "_") if short in _TAKEN or short in listed else short
             self.functions[str(entry)] = (name, load_function(str(entry), "eval.baselines"))
 
-    def of(self, task: Task) -> dict[str, Any]:
-        if isinstance(self.chosen, bool):
-            return known_baselines(task) if self.chosen else {}
-        return dict(
-            self.functions.get(each) or (each, baseline(each, task, "eval.baselines"))
-            for each in self.chosen
-        )
+    def check(self, task: Task) -> None:
+        """Refuse a wrong name, before any episode is played."""
+        known_baselines(task)
+        for name in () if isinstance(self.chosen, bool) else self.chosen:
+            if name not in self.functions:
+                _look_up(name, task, "eval.baselines")
+
+    def of(self, task: Task, longest: float) -> dict[str, Any]:
+        """The players, by name. `longest` is the longest episode of the policy that they meet."""
+        if not isinstance(self.chosen, bool):
+            return dict(
+                self.functions.get(each) or (each, baseline(each, task, "eval.baselines"))
+                for each in self.chosen
+            )
+        players = known_baselines(task) if self.chosen else {}
+        if players.get("constant") is Constant:
+            players["constant"] = best_constant(task, longest)
+        return {name: player for name, player in players.items() if player is not None}
 
     def results(
-        self, task: Task, episodes: Episodes, logbooks: Mapping[str, Logbook] | None = None
+        self, task: Task, episodes: Episodes, longest: float
     ) -> dict[str, dict[str, Array]]:
-        return {
-            name: episodes.results(task, name, player, logbook=(logbooks or {}).get(name))
-            for name, player in self.of(task).items()
-        }
+        players = self.of(task, longest).items()
+        return {name: episodes.results(task, name, player) for name, player in players}
 
 
 def known_baselines(task: Task) -> dict[str, Any]:
+    """Two of them are classes, which stand for a player that has yet to be made."""
     own = task.baselines()
     for name in own.keys() & _TAKEN:
         raise UserError(f"task: the report uses the name {name!r}. Give the baseline another.")
-    return {"random": RandomPolicy, **own}
+    constant = {"constant": Constant} if task.has_constant_baseline else {}
+    return {"random": RandomPolicy, **constant, **own}
 
 
 def baseline(name: str, task: Task, key: str) -> Any:
+    player = _look_up(name, task, key)
+    return best_constant(task) if player is Constant else player
+
+
+def _look_up(name: str, task: Task, key: str) -> Any:
     if name not in (known := known_baselines(task)):
         raise UserError(f"{key}={name}: use {', '.join(known)} or my_module:function.")
     return known[name]

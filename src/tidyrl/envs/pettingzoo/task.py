@@ -49,6 +49,7 @@ class PettingZooTask(GymTask):
     solo: str = ""
 
     Config: ClassVar[type[EnvConfig]] = PettingZooConfig
+    has_constant_baseline = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

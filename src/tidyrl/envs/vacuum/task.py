@@ -23,6 +23,7 @@ class VacuumTask(Task):
     Config = VacuumConfig
     config: VacuumConfig
     score = "score"
+    has_constant_baseline = False
     losses = LOSSES
     rates = ("failure", "flat", "collision")
 
