@@ -52,6 +52,9 @@ RUNS = {
     "td3": f"task=pendulum algo=td3:TD3 {REPLAY.format('td3')}",
     "zoo": f"task=cartpole {PPO} train.total_steps=1536 model.encoder=methods:Zoo "
     "model.critic_encoder=mlp algo=methods:WithMuon",
+    "any_env": f"task=gym env.id=ailing:Order {PPO} train.total_steps=1536 ppo.gamma=0.999 "
+    "train.clone=ailing:order ppo.critic_warm_up=0 ppo.noise_repeat=8 model.hurdle=true "
+    "model.normalise_values=true model.critic_norm=true",
     "self_play": f"task=pettingzoo env.id=games:Nim env.self_play=true {PPO} ppo.pool_every=700 "
     "train.total_steps=3072",
 }
@@ -74,6 +77,7 @@ ANSWERS = {
     "rnd": ("90b6fe3f286c8299", "ebae1100059228a7"),
     "td3": ("aeb83f316f306a44", "d84c299f735cd599"),
     "zoo": ("ba10a84f5bb14e61", "9a6d78f6abc55306"),
+    "any_env": ("8db06ba522a86db6", "026364b9fee085b9"),
     "self_play": ("db15e56eb6fdb431", "47d3b2543811604b"),
 }
 

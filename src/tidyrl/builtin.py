@@ -61,6 +61,8 @@ EXPORTERS = {
 }
 # How to tell a format's files where no listing does. checkpoints/unlisted.py has the others.
 RECOGNISERS = {"kaiwu": "tidyrl.kaiwu.recognise:exported_files"}
+# The module that train.clone runs.
+CLONING = "tidyrl.algorithms.bc.from_rule"
 ARENA = "tidyrl.kaiwu.arena:arena"
 
 DEFAULT_TASK, DEFAULT_ALGO = "vacuum", "ppo"

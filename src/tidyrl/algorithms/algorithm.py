@@ -47,7 +47,7 @@ class Setup:
     total_steps: int = 1
     # The episode result that ranks policies.
     score: str = "return"
-    # Whether the model has the weights of train.init_from.
+    # Whether the model has the weights of train.init_from or train.clone.
     warm_start: bool = False
     # The ranks that share the run.
     group: Group = field(default_factory=Group)

@@ -15,7 +15,9 @@ class AlgorithmConfig:
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
     # Whether its algorithm trains towards train.require.
     has_multipliers: ClassVar[bool] = False
-    # The dotted keys that matter only with train.init_from.
+    # Whether it can go on from the policy of train.clone.
+    takes_a_clone: ClassVar[bool] = False
+    # The dotted keys that matter only with that, or with train.init_from.
     for_warm_start: ClassVar[tuple[str, ...]] = ()
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
@@ -35,6 +37,10 @@ class AlgorithmConfig:
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
         """The dotted keys that have no effect with these settings, each with the reason."""
         return model.unused_keys(spec)
+
+    def remedies(self, model: ModelConfig) -> dict[str, str]:
+        """The overrides to try, by the symptoms of evaluation/diagnosis.py."""
+        return {}
 
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int

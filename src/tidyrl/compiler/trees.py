@@ -42,7 +42,7 @@ def flatten(
             flatten([dict(value)], inputs, form)
         else:
             # What has no hash equals nothing else, so its function is traced at every call.
-            form += kind, value if kind.__hash__ else object()
+            form += kind, value if kind.__hash__ is not None else object()
 
 
 class Repeats:

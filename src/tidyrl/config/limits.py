@@ -3,7 +3,7 @@
 import psutil
 
 from tidyrl import builtin
-from tidyrl.algorithms.config import AlgorithmConfig
+from tidyrl.algorithms.config import AlgorithmConfig, has_memory
 from tidyrl.config.run import phase_envs
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.spec import EnvSpec
@@ -22,6 +22,10 @@ def check_trainable(config: RunConfig) -> None:
         check_result("train.require", requirement.name, config.env)
     if config.train.require and not hooks_of(config).has_multipliers:
         warn(f"algo={config.algo} does not train towards train.require. It only ranks checkpoints.")
+    if config.train.clone and not hooks_of(config).takes_a_clone:
+        raise UserError("train.clone is for PPO with one agent. Remove it, or use algo=ppo.")
+    if config.train.clone and (reason := has_memory("Cloning", config.model)):
+        raise UserError(f"train.clone: {reason}")
     phase_envs(config)
     if config.train.phases and (last := config.train.phases[-1].step) >= config.train.total_steps:
         warn(f"train.phases: the run ends before the phase at step {last:,} begins.")

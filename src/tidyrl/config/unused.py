@@ -21,8 +21,10 @@ def warn_of_unused(
 def _unused_keys(config: RunConfig, spec: EnvSpec) -> dict[str, str]:
     """Each with the reason."""
     unused = {f"env.{key}": why for key, why in config.env.unused_keys(spec).items()}
-    if not config.train.init_from:
-        unused |= dict.fromkeys(hooks_of(config).for_warm_start, "without train.init_from")
+    if not config.train.is_warm_start:
+        unused |= dict.fromkeys(
+            hooks_of(config).for_warm_start, "without train.init_from or train.clone"
+        )
     if not hooks_of(config).buffer_needs(1):
         unused["train.upload_buffer"] = "without a replay buffer"
     if ":" in config.algo:  # It may read any of the other keys.

@@ -84,6 +84,15 @@ class ActionSpec:
         """For each value of the env's action, part after part, whether it is an amount."""
         return np.concatenate([np.full(part.shape, part.continuous).ravel() for part in self.parts])
 
+    @cached_property
+    def whole(self) -> tuple[bool, ...]:
+        """For each continuous value, whether the env takes it as an integer. Empty if none is."""
+        amounts = [part for part in self.parts if part.continuous]
+        flags = [
+            not p.dtype.startswith("float") for p in amounts for _ in range(math.prod(p.shape))
+        ]
+        return tuple(flags) if any(flags) and len(flags) == len(self.low) else ()
+
     def has_choice(self, mask: np.ndarray) -> np.ndarray:
         """For each mask [..., choices], whether every branch has a legal action."""
         return np.all([mask[..., columns].any(axis=-1) for columns in self.slices], axis=0)

@@ -14,11 +14,13 @@ from tidyrl.models.config import ModelConfig
 from tidyrl.models.determinism import seeded_torch
 from tidyrl.models.encoders import Shapes, build_encoder, orthogonal
 from tidyrl.models.heads import Distribution, Heads
+from tidyrl.models.hurdle import HurdleHeads
 from tidyrl.models.inputs import Inputs
 from tidyrl.models.memory import CELLS
+from tidyrl.models.value_scale import ValueScale
 
 # How the names of the weights begin that only the critic has.
-CRITIC = ("critic.", "value.")
+CRITIC = ("critic.", "value.", "value_scale.")
 
 
 class Features(NamedTuple):
@@ -70,13 +72,16 @@ class ActorCritic(Actor):
         with seeded_torch(stream(seed, "initial weights")):
             self.inputs = Inputs(spec.observations, config)
             self.actor = Tower(self.inputs.shapes, config, for_actor=True)
-            self.heads = Heads(
+            heads = HurdleHeads if config.hurdle and spec.action.whole else Heads
+            self.heads = heads(
                 spec.action, self.actor.width, self.actor.action_width, config.log_std
             )
             separate = config.critic == "separate"
             self.critic = Tower(self.inputs.shapes, config, for_actor=False) if separate else None
             if config.critic != "none":
                 self.value = orthogonal(nn.Linear((self.critic or self.actor).width, 1), gain=1.0)
+        is_scaled = config.normalise_values and config.critic != "none"
+        self.value_scale = ValueScale() if is_scaled else None
         self.memory_size, self.feature_size = self.actor.memory_size, self.actor.width
         # What `evaluate` carries: the actor's memory, then the critic's.
         self.joint_memory_size = self.memory_size + (self.critic.memory_size if self.critic else 0)

@@ -27,6 +27,13 @@ class ModelConfig:
     critic: Literal["separate", "shared", "none"] = "separate"
     # Whether to standardise observations by their running mean and variance.
     normalise: bool = True
+    # Whether a separate critic's MLP has LayerNorm and ReLU after each layer, whatever
+    # `activation` is.
+    critic_norm: bool = False
+    # Whether the critic gives standardised values. PPO keeps their mean and spread up to date.
+    normalise_values: bool = False
+    # Whether each integer amount is its lowest value with a learnt probability.
+    hurdle: bool = False
     # The log standard deviation with which continuous actions start.
     log_std: float = 0.0
 
@@ -48,6 +55,10 @@ class ModelConfig:
         of_mlp = ("model.hidden", "model.activation")
         if self.critic != "separate":
             unused["model.critic_encoder"] = f"with model.critic={self.critic}"
+        if self.critic != "separate" or ":" in self.encoder_names[-1]:
+            unused["model.critic_norm"] = "unless the critic has an MLP of its own"
+        if not spec.action.whole:
+            unused["model.hurdle"] = "without integer amounts among the actions"
         if all(":" in name for name in self.encoder_names):
             unused |= dict.fromkeys(of_mlp, f"beside model.encoder={self.encoder_names[0]}")
         elif "mlp" not in self.encoder_names and all(array.kind == "image" for array in arrays):

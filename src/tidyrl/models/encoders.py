@@ -28,11 +28,13 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
-def mlp(widths: Sequence[int], activation: str) -> nn.Sequential:
+def mlp(widths: Sequence[int], activation: str, norm: bool = False) -> nn.Sequential:
     layers = nn.Sequential()
     for inputs, outputs in pairwise(widths):
         layers.append(orthogonal(nn.Linear(inputs, outputs)))
-        layers.append(nn.Tanh() if activation == "tanh" else nn.ReLU(inplace=True))
+        if norm:
+            layers.append(nn.LayerNorm(outputs))
+        layers.append(nn.Tanh() if activation == "tanh" and not norm else nn.ReLU(inplace=True))
     return layers
 
 
@@ -68,13 +70,15 @@ class CNN(nn.Module):
 class MixedEncoder(nn.Module):
     """A CNN for each image and one MLP for all the rest, side by side."""
 
-    def __init__(self, shapes: Shapes, config: ModelConfig, convolve: bool) -> None:
+    def __init__(
+        self, shapes: Shapes, config: ModelConfig, convolve: bool, norm: bool = False
+    ) -> None:
         super().__init__()
         self.images = [name for name, shape in shapes.items() if len(shape) == 3 and convolve]
         self.others = [name for name in shapes if name not in self.images]
         self.cnns = nn.ModuleList(CNN(shapes[name]) for name in self.images)
         size = sum(math.prod(shapes[name]) for name in self.others)
-        self.mlp = mlp([size, *config.hidden] if size else [], config.activation)
+        self.mlp = mlp([size, *config.hidden] if size else [], config.activation, norm)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         parts = [cnn(inputs[name]) for name, cnn in zip(self.images, self.cnns, strict=True)]
@@ -122,4 +126,5 @@ def build_encoder(shapes: Shapes, config: ModelConfig, for_actor: bool) -> nn.Mo
         raise UserError(f"{key}: {name} takes no options. Set model.hidden and model.activation.")
     if for_actor and name == "auto" and any(len(shape) == 2 for shape in shapes.values()):
         return PerActionEncoder(shapes, config)
-    return MixedEncoder(shapes, config, convolve=name == "auto")
+    norm = config.critic_norm and not for_actor
+    return MixedEncoder(shapes, config, convolve=name == "auto", norm=norm)

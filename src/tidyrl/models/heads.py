@@ -29,12 +29,11 @@ class Noise(Protocol):
 
 
 def draw_noise(rng: Noise, spec: ActionSpec, rows: int) -> tuple[Array, Array]:
-    """What `Distribution.draw` takes."""
-    choices, values = (rows, spec.choices), (rows, len(spec.low))
-    gumbel = rng.gumbel(size=choices) if spec.branches else np.empty(choices)
-    return gumbel, rng.standard_normal(values, np.float32) if spec.low else np.empty(
-        values, np.float32
-    )
+    """What `Distribution.draw` takes. A hurdle is two more choices for each value."""
+    choices, values = (rows, spec.choices + 2 * len(spec.whole)), (rows, len(spec.low))
+    gumbel = rng.gumbel(size=choices) if choices[1] else np.empty(choices)
+    normal = rng.standard_normal(values, np.float32) if spec.low else np.empty(values, np.float32)
+    return gumbel, normal
 
 
 class Distribution(NamedTuple):
@@ -44,6 +43,7 @@ class Distribution(NamedTuple):
     log_probs: Tensor  # [N, choices], normalised within each branch
     mean: Tensor  # [N, values]
     log_std: Tensor  # [values]
+    lowest_logit: Tensor | None = None  # [N, values], of a Hurdle
 
     def log_prob(self, discrete: Tensor, continuous: Tensor) -> Tensor:
         terms = [
@@ -51,9 +51,13 @@ class Distribution(NamedTuple):
             for branch, columns in enumerate(self.spec.slices)
         ]
         if self.spec.low:
-            z = (continuous - self.mean) * (-self.log_std).exp()
-            terms.append(-0.5 * z**2 - self.log_std - HALF_LOG_TAU)
+            terms.append(self.log_density(continuous))
         return join(terms).sum(dim=1)
+
+    def log_density(self, continuous: Tensor) -> Tensor:
+        """Of each value."""
+        z = (continuous - self.mean) * (-self.log_std).exp()
+        return -0.5 * z**2 - self.log_std - HALF_LOG_TAU
 
     def entropy(self) -> Tensor:
         """The mean over the batch."""
@@ -71,7 +75,7 @@ class Distribution(NamedTuple):
 
     def draw(self, gumbel: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:
         """Gumbel-max for each branch. Continuous values stay unclipped, as their log_prob needs."""
-        noisy = self.log_probs + gumbel
+        noisy = self.log_probs + gumbel[:, : self.spec.choices]
         choices = [noisy[:, columns].argmax(dim=1, keepdim=True) for columns in self.spec.slices]
         discrete = join(choices) if choices else self.log_probs.long()
         return discrete, self.mean + self.log_std.exp() * normal if self.spec.low else self.mean
@@ -94,6 +98,8 @@ class Distribution(NamedTuple):
 
 
 class Heads(nn.Module):
+    distribution: type[Distribution] = Distribution
+
     def __init__(self, spec: ActionSpec, width: int, action_width: int, log_std: float) -> None:
         """With features per action, an action's logit is their product with a learnt query."""
         super().__init__()

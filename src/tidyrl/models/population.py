@@ -92,7 +92,7 @@ class Population:
             for (name, shape), part in zip(self.shapes.items(), columns, strict=True)
         }
         *parts, memory = vmap(self._one_member, parameters, observation, mask, memory)
-        return Distribution(self.model.spec.action, *parts), memory
+        return self.model.heads.distribution(self.model.spec.action, *parts), memory
 
     def _one_member(
         self,
@@ -107,7 +107,9 @@ class Population:
             memory[None],
         )
         distribution, memory = functional_call(self.model, parameters, batch)
-        return distribution.log_probs[0], distribution.mean[0], distribution.log_std, memory[0]
+        _, log_probs, mean, log_std, lowest_logit = distribution
+        of_hurdle = () if lowest_logit is None else (lowest_logit[0],)
+        return log_probs[0], mean[0], log_std, *of_hurdle, memory[0]
 
     def save(self, folder: Path) -> None:
         save_state(

@@ -86,7 +86,7 @@ class Critic(nn.Module):
         super().__init__()
         self.tower = Tower(shapes, replace(config, hidden=()), for_actor=False)
         widths = [self.tower.width + actions, *config.hidden]
-        self.mlp = mlp(widths, config.activation)
+        self.mlp = mlp(widths, config.activation, config.critic_norm)
         self.head = orthogonal(nn.Linear(widths[-1], 1), gain=1.0)
 
     def forward(self, inputs: dict[str, Tensor], unit: Tensor) -> Tensor:

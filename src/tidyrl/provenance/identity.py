@@ -15,6 +15,7 @@ from tidyrl.support.state import STATE_FILES
 FREE = (
     *("env.workers", "env.trainer_share", "env.timeout"),
     *("train.keep_last", "train.keep_mb", "train.upload_buffer", "train.rank_timeout"),
+    "train.diagnose",
 )
 # So does this one, in a portable run.
 THREADS = "train.threads"

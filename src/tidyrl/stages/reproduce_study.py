@@ -141,6 +141,7 @@ def _trained_anew(cell: Cell, trust: bool) -> Iterator[RunFolder]:
     ):
         out = os.path.join(folder, "run")
         settings["train"]["threads"] = cell.resolved("train")["stamp"].get("threads")
+        settings["train"]["diagnose"] = False
         say(f"Training {cell.name} anew, since its folder is not here.")
         with silenced():
             train(check(settings | {"out": out, "trust": trust}), Job(cell.name, log_model=False))

@@ -66,6 +66,8 @@ def describe_run(
         )
     own_model, task = _load_plugins(config), open_task(config.env, folder / "env", factory)
     hooks_of(config).check_data(task.spaces)
+    if config.train.clone:
+        task.rule(config.train.clone, "train.clone")
     spec, bare_spec = (
         TypeAdapter(EnvSpec).validate_python(env[key]) for key in ("spec", "bare_spec")
     )
@@ -136,6 +138,7 @@ def _always_run(config: RunConfig) -> list[str]:
     task = builtin.TASKS[kind].name if (kind := config.env.kind) in builtin.TASKS else kind
     return [
         "tidyrl.stages.retrain",
+        *([builtin.CLONING] if config.train.clone else []),
         *(name.partition(":")[0] for name in (task, config.algorithm_name)),
     ]
 

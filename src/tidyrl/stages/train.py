@@ -39,6 +39,7 @@ from tidyrl.provenance.late_data import STAMP, LateData, late_changes
 from tidyrl.provenance.origin import note_trained_here
 from tidyrl.provenance.trust import recorded_source
 from tidyrl.provenance.unfinished import claim, unfinished_runs
+from tidyrl.stages.diagnose import diagnosis_of
 from tidyrl.stages.export import attach_model
 from tidyrl.stages.mend import mend_best
 from tidyrl.stages.ranks import check_alike, check_shareable, late_doubt, send_parent
@@ -170,7 +171,19 @@ def train(config: Config, job: Job) -> dict[str, Any]:
         warn(f"No checkpoint meets train.require. The closest misses {missed}.")
     if not tracker.is_deleted:
         say(f"MLflow run {record.run_id}. To see it: {tracker.store.url_of(record.run_id)}")
+    if config.train.diagnose and not job.sweep:
+        _diagnose(config, out, training, job)
     return summary | {"out": str(out)}
+
+
+def _diagnose(config: Config, out: Path, training: Training, job: Job) -> None:
+    try:
+        lines = diagnosis_of(config, out, training.history, training.best_by, job.factory)
+    except Exception as error:  # The run is finished, whatever its env makes of a constant action.
+        warn(f"The run has no diagnosis: {error}")
+    else:
+        if lines:
+            say("\n  ".join(["Diagnosis (see docs/learning.md):", *lines]))
 
 
 def _check_stamp(path: Path, stamp: Mapping[str, Any], identity: Identity) -> None:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 from threadpoolctl import threadpool_limits
 
+from tidyrl import builtin
 from tidyrl.algorithms.algorithm import Algorithm, Setup, algorithm_class
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.ranges import Ranges
@@ -25,7 +27,7 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.reopened import Reopened
 from tidyrl.envs.runner import play_steps
-from tidyrl.envs.task import open_task
+from tidyrl.envs.task import Task, open_task
 from tidyrl.models.actor import Actor
 from tidyrl.models.determinism import seeded_torch, torch_settings
 from tidyrl.support.cores import cores_at_hand, thread_setting
@@ -81,6 +83,7 @@ def assemble(
         chosen = task.sharing(settings.total_steps // group.size, cores)
         envs = [replace(each, **chosen) for each in envs]
         task = replace(task, config=envs[0]) if chosen else task
+        imitate = None if start else _cloning(config, task)
         make = partial(task.make, "train", config.env.num_envs, config.seed, envs[1:], group)
         env = Reopened(make) if task.is_alone else make()
         envs_alive = stack.enter_context(ExitStack())
@@ -102,13 +105,17 @@ def assemble(
                 config.seed,
                 settings.total_steps,
                 task.score,
-                warm_start=bool(settings.init_from),
+                warm_start=settings.is_warm_start,
                 group=group,
                 filters=config.env.filters,
                 bare_spec=TypeAdapter(EnvSpec).validate_python(facts["bare_spec"]),
                 requirements=settings.requirements,
                 compiler=compiler,
             )
+            if imitate:
+                imitate(setup)
+            if settings.clone:
+                model.has_new_critic = True  # type: ignore[assignment]
             learner = build_algorithm(config, setup)
             makers = load_callbacks(() if group.rank else settings.callbacks)
             own = {name: make() for name, make in makers.items()}
@@ -161,6 +168,16 @@ def assemble(
             training.restore(Checkpoint.open(run.path / "parent"))
             training.history.first_step = learner.steps
         yield training
+
+
+def _cloning(config: RunConfig, task: Task) -> Callable[[Setup], None] | None:
+    """Play the rule of train.clone, before any other env is open. Returns what fits the model."""
+    if not config.train.clone or config.train.resume:
+        return None
+    cloning = import_module(builtin.CLONING)
+    with seeded_torch(stream(config.seed, "demonstrations")):
+        data = cloning.demonstrate(config.train.clone, task, config.seed, config.train.total_steps)
+    return partial(cloning.imitate, data)
 
 
 def build_model(config: RunConfig, spec: EnvSpec) -> Actor:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
 
 from tidyrl import builtin
+from tidyrl.core.errors import UserError
 from tidyrl.core.requirements import Requirement, requirements_of
 from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
@@ -45,6 +46,8 @@ class TrainConfig:
     stop_at: float | None = None
     # Stop after this many validations without a new best.
     patience: int | None = bounded(None, ge=1)
+    # Whether to end by playing a few episodes, and saying why the score is poor, if it is.
+    diagnose: bool = True
     # Changes to the env's settings over the run.
     phases: tuple[Phase, ...] = ()
     # What to call after each iteration and validation, each as `module:Class`.
@@ -58,13 +61,21 @@ class TrainConfig:
     resume: str | None = None
     # A run whose best weights this one starts from.
     init_from: str | None = None
+    # A rule whose clone it starts from: `module:function`, or one of the task's baselines.
+    clone: str | None = None
 
     def __post_init__(self) -> None:
         requirements_of(self.require)
+        if self.clone and self.init_from:
+            raise UserError("train.clone and train.init_from are both set. Choose one.")
 
     @property
     def requirements(self) -> list[Requirement]:
         return requirements_of(self.require)
+
+    @property
+    def is_warm_start(self) -> bool:
+        return bool(self.init_from or self.clone)
 
     @property
     def torch_threads(self) -> int:

@@ -12,8 +12,19 @@ from tidyrl.algorithms.bc.demonstrations import Demonstrations, Steps
 from tidyrl.algorithms.common.acting import no_memory
 from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.core.protocols import State
+from tidyrl.models.actor import Actor
 
 MINIBATCHES = 16  # in an iteration
+
+
+def cloning_loss(model: Actor, batch: Steps) -> Tensor:
+    """-E[log pi(a | s)]. The spread of continuous actions is not learnt.
+
+    A rule has none, and a policy without any could not explore when it trains on.
+    """
+    distribution, _ = model(batch.observation, batch.action_mask, torch.zeros(0))
+    fixed = distribution._replace(log_std=distribution.log_std.detach())
+    return -fixed.log_prob(batch.discrete, batch.continuous).mean()
 
 
 class BC(Algorithm):
@@ -45,13 +56,7 @@ class BC(Algorithm):
         return {"bc/lr": lr} | self.on_held_out()
 
     def loss(self, batch: Steps) -> Tensor:
-        """-E[log pi(a | s)]. The spread of continuous actions is not learnt.
-
-        A rule has none, and a policy without any could not explore when it trains on.
-        """
-        distribution, _ = self.model(batch.observation, batch.action_mask, torch.zeros(0))
-        fixed = distribution._replace(log_std=distribution.log_std.detach())
-        return -fixed.log_prob(batch.discrete, batch.continuous).mean()
+        return cloning_loss(self.model, batch)
 
     def on_held_out(self) -> dict[str, Any]:
         if not len((steps := self.data.held_out).discrete):

@@ -1,13 +1,15 @@
 """A dataset's steps as the policy would meet them, divided into training and held-out ones."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import psutil
 
-from tidyrl.algorithms.bc.dataset import Dataset, Episode
+from tidyrl.algorithms.bc.dataset import Episode
+from tidyrl.core.errors import UserError
 from tidyrl.core.seeding import stream
+from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation
 from tidyrl.envs.filters.chain import SHIPPED, Chain
 from tidyrl.envs.filters.observations import FrameStack
@@ -30,10 +32,21 @@ class Steps(NamedTuple):
         return Steps(seen, *(array.take(rows, axis=0) for array in others))
 
 
+class Source(Protocol):
+    """Episodes in the terms of an env with this spec."""
+
+    spec: EnvSpec
+    steps: int
+
+    def __iter__(self) -> Iterator[Episode]: ...
+
+    def refusal(self, what: str) -> UserError: ...
+
+
 class Demonstrations:
     """Every seed holds out the same episodes, so that their losses can be compared."""
 
-    def __init__(self, dataset: Dataset, filters: Sequence[Named], held_out: float) -> None:
+    def __init__(self, dataset: Source, filters: Sequence[Named], held_out: float) -> None:
         self.steps, episodes = _read(dataset, Chain(filters, dataset.spec, 1))
         rng, numbers = stream(0, "held-out episodes"), np.unique(episodes)
         count = max(round(held_out * len(numbers)), held_out > 0)
@@ -52,7 +65,7 @@ class Demonstrations:
         return self.steps.take(self.training[rng.integers(len(self.training), size=size)])
 
 
-def _read(dataset: Dataset, chain: Chain) -> tuple[Steps, Array]:
+def _read(dataset: Source, chain: Chain) -> tuple[Steps, Array]:
     """All steps whose action the policy could take, and the episode of each."""
     spec, total, count = chain.spec, dataset.steps, 0
     needed = total * sum(array.nbytes for array in spec.observations.values())

@@ -42,6 +42,14 @@ class ReplayConfig(AlgorithmConfig):
     def __post_init__(self) -> None:
         check_schedule_name(self.lr_schedule, f"{self.section}.lr_schedule")
 
+    def remedies(self, model: ModelConfig) -> dict[str, str]:
+        section = self.section
+        return {
+            "no_reward": f"{section}.learning_starts={10 * max(self.learning_starts, 1000)}",
+            "idle": f"{section}.n_steps={max(4 * self.n_steps, 8)}, in case rewards come late",
+            "greedy": "frame_stack in env.filters",
+        }
+
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int
     ) -> dict[str, int]:

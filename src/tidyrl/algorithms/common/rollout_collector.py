@@ -4,6 +4,7 @@ import numpy as np
 
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.acting import Sampler
+from tidyrl.algorithms.common.held_noise import FIRST_STEPS, HeldNoise
 from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.algorithms.common.rollout import Rollout
 from tidyrl.compiler.noise import RowNoise
@@ -15,7 +16,9 @@ from tidyrl.core.step import LIFE_LOST, RESTARTING, Action, Array, Observation, 
 class RolloutCollector:
     """The Agent that samples from the model, and writes down all that it sees."""
 
-    def __init__(self, setup: Setup, steps: int, keeps_next: bool = False) -> None:
+    def __init__(
+        self, setup: Setup, steps: int, keeps_next: bool = False, noise_repeat: int = 1
+    ) -> None:
         model, collector = setup.model, setup.collector
         if not hasattr(model, "value"):
             raise UserError("model.critic: rollouts need a critic. Use separate or shared.")
@@ -27,6 +30,10 @@ class RolloutCollector:
         self.final = np.zeros((steps, rows), np.float32)
         self.memory, self.remembers = np.zeros((rows, width), np.float32), width > 0
         self.noise, self.time = RowNoise(setup.rng("actions"), rows), 0
+        self.held = None
+        if noise_repeat > 1:
+            rng, first = setup.rng("held noise"), 0 if setup.warm_start else FIRST_STEPS
+            self.held = HeldNoise(rng, collector.spec.action, collector.runner, noise_repeat, first)
         self.lagrangian = setup.lagrangian
         self.costs = Costs(*np.zeros((2, steps, rows, len(setup.requirements))))
 
@@ -43,8 +50,9 @@ class RolloutCollector:
         if self.remembers:
             self.memory[first] = 0
             rollout.memory[t], rollout.first[t] = self.memory, first
+        noise = self.held.advance(self.noise) if self.held and self.held.is_due else self.noise
         action, rollout.log_prob[t], rollout.value[t], self.memory = self.sampler.decide(
-            observation, action_mask, self.memory, self.noise
+            observation, action_mask, self.memory, noise
         )
         for name, array in observation.items():
             rollout.observation[name][t] = array
@@ -61,6 +69,8 @@ class RolloutCollector:
             rollout.next_mask[t] = step.action_mask
             for name, array in step.observation.items():
                 rollout.next_observation[name][t] = array
+        if self.held:
+            self.held.note_returns(self.collector.runner.returns[step.done])
         if self.lagrangian:
             self.costs.of_step[t], self.costs.of_episode[t] = self.lagrangian.costs(step)
         if LIFE_LOST in step.info:
@@ -73,11 +83,15 @@ class RolloutCollector:
     def state_dict(self) -> State:
         """The state between two rollouts."""
         state = {"noise": self.noise.state_dict(), "memory": self.memory.copy()}
+        if self.held:
+            state["held"] = self.held.state_dict()
         return state | ({"lagrangian": self.lagrangian.state_dict()} if self.lagrangian else {})
 
     def load_state_dict(self, state: State) -> None:
         if "noise" in state:  # Format 1 had one stream for all rows. Theirs then start afresh.
             self.noise.load_state_dict(state["noise"])
         self.memory = state["memory"].copy()
+        if self.held and "held" in state:  # An extension may turn it on.
+            self.held.load_state_dict(state["held"])
         if self.lagrangian:
             self.lagrangian.load_state_dict(state["lagrangian"])

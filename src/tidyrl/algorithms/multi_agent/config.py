@@ -18,10 +18,11 @@ class MultiAgentConfig(PPOConfig):
     pool_share: float = bounded(0.5, ge=0, le=1)
 
     fixed_on_resume = ("pool_size",)
-    has_multipliers = False
+    has_multipliers = takes_a_clone = False
 
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
         unused = super().unused_keys(env, model, spec)
+        unused["ppo.noise_repeat"] = "with several agents"
         if not getattr(env, "self_play", False):
             of_pool = ("ppo.pool_size", "ppo.pool_every", "ppo.pool_share")
             unused |= dict.fromkeys(of_pool, "without env.self_play")

@@ -7,7 +7,6 @@ import numpy as np
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.advantages import (
     RewardScaler,
-    estimate_advantages,
     explained_variance,
 )
 from tidyrl.algorithms.common.rollout import Batch
@@ -50,11 +49,8 @@ class GroupLearner(PPO):
         reward, value, next_value = (moves[k][:, None] for k in ("reward", "value", "next_value"))
         if config.reward_clip is not None:
             reward = reward.clip(-config.reward_clip, config.reward_clip)
-        if config.scale_rewards:
-            reward = self.reward_scale(reward, ended[:, None])
-        advantage = estimate_advantages(
-            reward, value, next_value, ended[:, None], config.gamma, config.gae_lambda
-        )
+        terminated = moves["ended"][:, None] & (next_value == 0)
+        advantage, value = self.estimate(reward, value, next_value, terminated, ended[:, None])
         moves |= {"advantage": advantage[:, 0], "target": (advantage + value)[:, 0]}
 
         # Update.

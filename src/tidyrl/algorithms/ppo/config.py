@@ -35,6 +35,8 @@ class PPOConfig(AlgorithmConfig):
     # The weights of the entropy bonus and of the critic's loss.
     entropy_coef: float = bounded(0.0, ge=0)
     value_coef: float = bounded(0.5, ge=0)
+    # While no reward is found, and at first: the most steps for which a row's noise is held.
+    noise_repeat: int = bounded(1, ge=1, le=100_000)
     # Longer gradients are scaled down to this length.
     max_grad_norm: float = bounded(0.5, gt=0)
     # An update stops once a minibatch's KL divergence passes 1.5 times this.
@@ -45,7 +47,7 @@ class PPOConfig(AlgorithmConfig):
     scale_rewards: bool = True
     # The learner sees rewards clipped to this size. Reported returns never are.
     reward_clip: float | None = bounded(None, gt=0)
-    # When train.init_from gives a policy without a critic: iterations in which only the critic
+    # When a run starts from a policy without a critic: iterations in which only the critic
     # learns. Over as many again, the policy's steps then grow to their full size.
     critic_warm_up: int = bounded(10, ge=0)
     # Further terms of the loss, each `module:function` or `module:Class`.
@@ -54,6 +56,7 @@ class PPOConfig(AlgorithmConfig):
     fast_path: bool = True
 
     has_multipliers: ClassVar[bool] = True
+    takes_a_clone: ClassVar[bool] = True
     for_warm_start = ("ppo.critic_warm_up",)
 
     def __post_init__(self) -> None:
@@ -68,7 +71,20 @@ class PPOConfig(AlgorithmConfig):
         unused = super().unused_keys(env, model, spec)
         if model.memory == "none":
             unused["ppo.sequence_length"] = "without model.memory"
+        if model.normalise_values:
+            unused["ppo.scale_rewards"] = "beside model.normalise_values"
         return unused
+
+    def remedies(self, model: ModelConfig) -> dict[str, str]:
+        remedies = {
+            "no_reward": f"ppo.noise_repeat={max(4 * self.noise_repeat, 64)}",
+            "collapse": f"ppo.entropy_coef={max(4 * self.entropy_coef, 0.1):g}",
+        }
+        if self.gamma < 0.999 or self.gae_lambda < 0.99:
+            remedies["idle"] = "ppo.gamma=0.999 ppo.gae_lambda=0.99, in case rewards come late"
+        if model.memory == "none":
+            remedies["critic"] = remedies["greedy"] = "model.memory=lstm"
+        return remedies
 
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int

@@ -22,8 +22,10 @@ from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.algorithms.ppo.extra_losses import ExtraLosses, load_term
 from tidyrl.algorithms.ppo.shared_step import SharedStep
+from tidyrl.algorithms.ppo.value_units import StandardisedValues
 from tidyrl.algorithms.ppo.warm_up import WarmUp
 from tidyrl.core.protocols import State
+from tidyrl.core.step import Array
 
 
 class PPO(Algorithm):
@@ -55,6 +57,7 @@ class PPO(Algorithm):
             self.optimiser = setup.optimiser(optimisers, self.loss, config.max_grad_norm)
         self.has_bonus, self.bonus_of = type(self).bonus is not PPO.bonus, setup.compile(self.bonus)
         self.rollouts, self.reward_scale = self.make_rollouts()
+        self.standardised = StandardisedValues(config, setup) if self.model.value_scale else None
         self.update_rng, self.warm_up = setup.rng("updates"), WarmUp(config, setup)
         self.lr_factor = load_schedule(config.lr_schedule, "ppo.lr_schedule")
         self.clip_factor = load_schedule(config.clip_schedule, "ppo.clip_schedule")
@@ -73,13 +76,12 @@ class PPO(Algorithm):
         metrics = lagrangian.update() if lagrangian else {}
         if lagrangian:
             reward = reward - priced(costs.of_step, lagrangian.prices)
-        if config.scale_rewards:
-            reward = self.reward_scale(reward, ended)
 
         # Estimate advantages.
-        advantage = estimate_advantages(
-            reward, value, rollout.next_value, ended, config.gamma, config.gae_lambda
+        advantage, value = self.estimate(
+            reward, value, rollout.next_value, rollout.terminated, ended
         )
+        rollout.value = value
         extra = None
         if lagrangian:
             extra = lagrangian.episode_advantage(advantage, costs.of_episode, ended)
@@ -91,6 +93,18 @@ class PPO(Algorithm):
         with self.warm_up.damping(self.steps):
             metrics |= self.update(samples, len(reward), progress, self.update_rng)
         return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
+
+    def estimate(
+        self, reward: Array, value: Array, next_value: Array, terminated: Array, ended: Array
+    ) -> tuple[Array, Array]:
+        """The advantages and the values, in the units that the critic learns in."""
+        config = self.config
+        if self.standardised:
+            return self.standardised.estimate(reward, value, next_value, terminated, ended)
+        if config.scale_rewards:
+            reward = self.reward_scale(reward, ended)
+        gamma, gae_lambda = config.gamma, config.gae_lambda
+        return estimate_advantages(reward, value, next_value, ended, gamma, gae_lambda), value
 
     def update(
         self, samples: Batch, steps: int, progress: float, rng: np.random.Generator
@@ -153,8 +167,11 @@ class PPO(Algorithm):
         return 0.0
 
     def make_rollouts(self) -> tuple[Any, RewardScaler]:
-        rollouts = RolloutCollector(self.setup, self.config.rollout_steps, self.has_bonus)
-        return rollouts, RewardScaler(self.collector.num_envs, self.config.gamma)
+        config, keeps_next = self.config, self.has_bonus
+        rollouts = RolloutCollector(
+            self.setup, config.rollout_steps, keeps_next, config.noise_repeat
+        )
+        return rollouts, RewardScaler(self.collector.num_envs, config.gamma)
 
     @classmethod
     def prepare(cls, config: PPOConfig) -> None:

@@ -1,4 +1,4 @@
-"""Sparing a policy from train.init_from while its new critic knows nothing.
+"""Sparing a policy from train.init_from or train.clone while its new critic knows nothing.
 
 That critic's advantages are noise, and PPO would follow them at full speed.
 """

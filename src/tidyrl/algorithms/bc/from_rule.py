@@ -1,0 +1,80 @@
+"""train.clone: a run's first policy is a clone of a rule."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tidyrl.algorithms.algorithm import Setup
+from tidyrl.algorithms.bc.bc import cloning_loss
+from tidyrl.algorithms.bc.config import BCConfig
+from tidyrl.algorithms.bc.dataset import Episode
+from tidyrl.algorithms.bc.demonstrations import Demonstrations
+from tidyrl.algorithms.common.gradient_step import GradientStep
+from tidyrl.algorithms.common.optimisers import Adam
+from tidyrl.core.errors import UserError
+from tidyrl.core.spec import EnvSpec
+from tidyrl.core.step import RESTARTING, Action
+from tidyrl.envs.runner import Transition, play_steps
+from tidyrl.envs.task import Task
+from tidyrl.support.console import say
+
+# The rule plays a tenth as many steps as the run, within these limits. Each is drawn this often.
+FEWEST_STEPS, MOST_STEPS, PASSES = 1000, 100_000, 40
+
+
+class RuleEpisodes:
+    """What a rule has played. The last episode of each row may be unfinished."""
+
+    def __init__(self, spec: EnvSpec, played: Iterable[Transition]) -> None:
+        self.spec, self.rows = spec, defaultdict[int, list[tuple[Transition, int]]](list)
+        for transition in played:
+            counted = transition.running & ~transition.step.info.get(RESTARTING, np.False_)
+            for row in np.flatnonzero(counted).tolist():
+                self.rows[int(transition.episodes[row])].append((transition, row))
+        self.steps = sum(map(len, self.rows.values()))
+
+    def __iter__(self) -> Iterator[Episode]:
+        for steps in self.rows.values():
+            observation = {
+                name: np.array([each.observation[name][row] for each, row in steps])
+                for name in self.spec.observations
+            }
+            mask = np.array([each.action_mask[row] for each, row in steps])
+            discrete = np.array([each.step.action.discrete[row] for each, row in steps])
+            continuous = np.array([each.step.action.continuous[row] for each, row in steps])
+            yield Episode(
+                observation, mask, Action(discrete, self.spec.action.as_taken(continuous))
+            )
+
+    def refusal(self, what: str) -> UserError:
+        return UserError(f"train.clone: the rule's play {what}.")
+
+
+def demonstrate(name: str, task: Task, seed: int, total_steps: int) -> Demonstrations:
+    """Play the rule on training episodes. A function meets the env without its filters."""
+    rule: Any = task.rule(name, "train.clone")
+    is_policy = hasattr(rule, "act")
+    rows, steps = task.config.num_envs, min(max(total_steps // 10, FEWEST_STEPS), MOST_STEPS)
+    say(f"Cloning {name}, from {steps:,} steps of its play.")
+    playing = task if is_policy else task.unfiltered()
+    with closing(playing.make("train", rows, seed)) as env:
+        policy = rule if is_policy else task.policy_of(rule, env.spec, name)
+        played = islice(play_steps(env, policy, max(steps, rows)), -(-steps // rows))
+        episodes = RuleEpisodes(env.spec, played)
+    return Demonstrations(episodes, () if is_policy else task.config.filters, held_out=0)
+
+
+def imitate(data: Demonstrations, setup: Setup) -> None:
+    """Fit the policy as algo=bc would. The critic stays as it is."""
+    model, rng, size = setup.model, setup.rng("cloning"), BCConfig.minibatch_size
+    step = GradientStep(setup.compiler, model, [Adam(model)], partial(cloning_loss, model))
+    updates = -(-PASSES * len(data.training) // size)
+    for _ in range(16):
+        setup.update_normaliser(data.minibatch(size, rng).observation)
+    for number in range(updates):
+        step(data.minibatch(size, rng), lr=BCConfig.lr * (1 - number / updates))

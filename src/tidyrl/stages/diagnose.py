@@ -1,0 +1,115 @@
+"""The end of training: play a few validation episodes, and say why the score is poor, if it is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tidyrl.checkpoints.history import History
+from tidyrl.checkpoints.run_folder import RunFolder
+from tidyrl.config.limits import hooks_of
+from tidyrl.config.schema import Config
+from tidyrl.core.results import with_flags_filled
+from tidyrl.core.seeding import stream
+from tidyrl.core.spec import ActionSpec
+from tidyrl.core.step import Array
+from tidyrl.envs.runner import Transition
+from tidyrl.envs.task import Task
+from tidyrl.evaluation.constant import best_constant
+from tidyrl.evaluation.diagnosis import FEWEST_POINTS, Evidence, Played, diagnose
+from tidyrl.evaluation.episodes import tabulate
+from tidyrl.models.actor import Actor
+from tidyrl.stages.playing import Episodes
+from tidyrl.stages.trained import load_model, open_trained
+
+MOST_EPISODES = 16
+
+
+def diagnosis_of(
+    config: Config, out: Path, history: History, best_by: str, factory: Callable[..., Any] | None
+) -> list[str]:
+    """A line for each finding. Under requirements a low score may be the price of meeting them."""
+    score, sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
+    curve = partial(_curve, history.curves)
+    validation = sign * curve(f"validation/{score}")
+    if (
+        config.train.require
+        or len(curve(f"episode/{score}")) < FEWEST_POINTS
+        or not validation.size
+    ):
+        return []
+    # The run has only just recorded its source, from the code that it was asked to run.
+    with open_trained(replace(config, checkpoint=str(out), trust=True), factory) as trained:
+        evidence = Evidence(
+            score,
+            sign,
+            trained.model.spec.action,
+            training=sign * curve(f"episode/{score}"),
+            validation=validation,
+            returns=curve("episode/return"),
+            lengths=curve("episode/length"),
+            entropy=curve(f"{config.section}/entropy"),
+            explained_variance=curve(f"{config.section}/explained_variance"),
+        )
+        if (task := trained.task).has_constant_baseline:
+            episodes = Episodes("validation", min(config.train.validation_episodes, MOST_EPISODES))
+            play, last = (
+                partial(_play, episodes, task, evidence),
+                RunFolder(out).checkpoint("final"),
+            )
+            constant = best_constant(task, curve("validation/length").max())
+            evidence = replace(
+                evidence,
+                greedy=play(trained.model),
+                constant=play(constant) if constant else None,
+                sampled=lambda: play(load_model(last), stream(config.seed, "diagnosis")),
+            )
+        findings = diagnose(evidence)
+    remedies = _remedies(config, evidence) | hooks_of(config).remedies(config.model)
+    return [finding.with_remedy(remedies) for finding in findings]
+
+
+def _curve(rows: Sequence[Mapping[str, float]], name: str) -> Array:
+    return np.array([row[name] for row in rows if name in row])
+
+
+def _play(
+    episodes: Episodes,
+    task: Task,
+    evidence: Evidence,
+    player: Any,
+    rng: np.random.Generator | None = None,
+) -> Played:
+    ends, on_bounds, values = list[Transition](), 0, 0
+    with closing(episodes.play(task, "validation", player, rng)) as played:
+        for transition in played:
+            if transition.results:
+                ends.append(transition)
+            if isinstance(player, Actor):
+                taken = transition.step.action.continuous[transition.running]
+                on_bounds += int(_is_on_a_bound(taken, evidence.action).sum())
+                values += taken.size
+    scores = with_flags_filled(tabulate(ends, episodes.count))[evidence.score]
+    cut_off = sum(int((each.step.truncated & ~each.step.terminated).sum()) for each in ends)
+    return Played(evidence.sign * scores, cut_off / episodes.count, on_bounds / max(values, 1))
+
+
+def _is_on_a_bound(values: Array, spec: ActionSpec) -> Array:
+    return (values <= np.array(spec.low, np.float32)) | (values >= np.array(spec.high, np.float32))
+
+
+def _remedies(config: Config, evidence: Evidence) -> dict[str, str]:
+    """Those that suit any algorithm, by symptom."""
+    remedies = {
+        "rising": f"train.total_steps={4 * config.train.total_steps}",
+        "overfit": "more varied data, or 'env.observe=[...]' without what names an episode",
+    }
+    if hasattr(config.env, "max_episode_steps"):
+        remedies["time_limit"] = f"env.max_episode_steps={4 * int(evidence.lengths[0])}"
+    if "rescale" not in config.env.filters:
+        remedies["bounds"] = "'env.filters=[rescale]'"
+    return remedies
