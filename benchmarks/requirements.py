@@ -46,8 +46,10 @@ def shop_bench() -> Bench:
 def shop_seed(seed: int) -> dict[str, float]:
     bench = shop_bench()
     bench.train(
-        *("run", *SHOP, "env.kwargs.cases=true", "train.require=['min_service>=0.95']"),
-        *("env.num_envs=16", "train.total_steps=2_500_000", "train.validation_episodes=64"),
+        *("run", *SHOP, "train.require=['min_service>=0.95']", "train.clone=inventory:rule"),
+        *("model.hurdle=true", "model.critic_norm=true", "model.normalise_values=true"),
+        *("ppo.gamma=0.999", "ppo.gae_lambda=0.95", "ppo.minibatch_size=256", "env.num_envs=16"),
+        *("train.total_steps=1e6", "train.validation_episodes=64"),
         f"seed={seed}",
     )
     return bench.test("run")
@@ -71,6 +73,7 @@ def hopper_seed(seed: int) -> dict[str, float]:
         *("train.require=['fast_sum<=25']", "train.validation_episodes=16", f"seed={seed}"),
         # With the preset's exploration it only leans forward, for about 1,100.
         *("ppo.entropy_coef=0.015", "ppo.gamma=0.98", "ppo.lr=1e-3"),
+        *("train.total_steps=1_998_848", "train.validate_every=100_000"),
     )
     return bench.test("run")
 

@@ -113,8 +113,9 @@ class Throttle(gymnasium.Env):
 
     observation_space = spaces.Box(0, 1, (1,))
 
-    def __init__(self, discrete=False):
+    def __init__(self, discrete=False, warmth=1.0):
         self.action_space = spaces.Discrete(2) if discrete else spaces.Box(0, 1, (1,))
+        self.warmth = warmth
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -124,7 +125,7 @@ class Throttle(gymnasium.Env):
     def step(self, action):
         throttle = float(np.ravel(action)[0])
         self.t, self.used = self.t + 1, self.used + throttle
-        info = {"heat": throttle, "used": self.used}
+        info = {"heat": self.warmth * throttle, "used": self.used}
         info |= {"gentle": 1 - self.used / 8} if self.t == 8 else {}
         return np.float32([self.t / 8]), 100 * throttle * (2 - throttle), self.t == 8, False, info
 

@@ -32,6 +32,8 @@ class Entry(TypedDict):
     missing: NotRequired[float]
     # By how much it misses train.require, if it does.
     shortfall: NotRequired[float]
+    # Set if validation has other data than training, whose latest episodes missed train.require.
+    missed_in_training: NotRequired[bool]
     # If the wrapped return ranks only because the env's own seemed not to vary: the env's own.
     own_return: NotRequired[float]
     # Why a callback ended the run here, if one did.
@@ -43,11 +45,12 @@ class Entry(TypedDict):
 def standing(entry: Mapping[str, Any]) -> tuple[float, ...]:
     """What ranks a validated entry; higher is better. The first two are 0 if it has no flaw.
 
-    To lack a number is worse than to miss a requirement, and that than any score.
+    To lack a number is worse than to miss a requirement, and that than any score. Of those
+    that meet them in validation, any that also did in training come first.
     """
     objective = -math.inf if entry["objective"] is None else entry["objective"]
     flaws = -entry.get("missing", 0), -entry.get("shortfall", 0)
-    return *flaws, entry.get("own_return", 0), objective
+    return *flaws, -entry.get("missed_in_training", False), entry.get("own_return", 0), objective
 
 
 @dataclass

@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 Space = Mapping[str, BaseDistribution]
 # What ranks a trial, as `checkpoints.history.standing` does a checkpoint. The score comes last.
 Standing = tuple[float, ...]
-WORST: Standing = (-math.inf,) * 4
+WORST: Standing = (-math.inf,) * 5
 # A sampler may keep proposing what has been tried. After this many times, chance takes over.
 _REPEATS = 3
 

@@ -135,8 +135,6 @@ def assemble(
                 nullcontext, validation_env := envs_alive.enter_context(closing(make()))
             )
         validator = Validator(borrow, settings.validation_episodes, signals)
-        if setup.lagrangian:
-            validator.listeners.append(setup.lagrangian.note_validation)
         checkpoints = _checkpoint_store(run, record, settings, into or run.path)
         traces = {"training": collector.trace, "validation": validator.trace}
         training = Training(
@@ -150,6 +148,11 @@ def assemble(
             traces,
             group,
         )
+        if lagrangian := setup.lagrangian:
+            apart = task.makes_splits_apart()
+            validator.listeners.append(partial(lagrangian.note_validation, is_other_data=apart))
+            if apart:
+                training.is_met_in_training = lagrangian.is_met
         training.watches = [
             learner.watch(),
             *(StateWatch(each, "train.callbacks") for each in own.values()),

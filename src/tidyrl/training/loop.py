@@ -51,6 +51,8 @@ class Training:
     history: History = field(default_factory=History)
     watches: Sequence[StateWatch] = ()
     late_replay: LateReplay | None = None
+    # Whether the latest training episodes meet train.require, where that is to count.
+    is_met_in_training: Callable[[], bool] = lambda: True
     # To train a run again: where it was stopped, if it was. A callback may have gone by the clock.
     recorded_stops: Mapping[int, str] | None = None
     # The steps at which a callback asked to stop.
@@ -204,6 +206,8 @@ class Training:
             entry["missing"] = missing
         if missed_by := shortfall(self.config.requirements, validation):
             entry["shortfall"] = missed_by
+        elif not self.is_met_in_training():
+            entry["missed_in_training"] = True
         if name in validation:
             entry["objective"] = validation[name] if name == self.best_by else -validation[name]
         elif missing == 1:

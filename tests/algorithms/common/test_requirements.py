@@ -34,6 +34,13 @@ def test_training_uses_what_a_requirement_allows_and_no_more(project, algorithm,
     assert best["return"] == max(float(row["return"]) for row in rows if float(row["used"]) <= 2)
 
 
+@pytest.mark.slow
+def test_an_easy_period_in_validation_does_not_loosen_a_requirement(project):
+    winter = ("env.validation.kwargs.warmth=0.25", "train.validation_episodes=1")
+    best = project.train(*THROTTLE, *PPO, *winter, "train.require=['heat_sum<=2']")["best"]
+    assert 1 < best["validation"]["used"] <= 2  # Validation alone would allow 8.
+
+
 def test_a_bound_on_a_cost_at_each_step_is_not_held_against_its_last_value(project):
     def train(name, code=0):
         settings = ("task=gym", "env.id=pitfalls:Throttle", *TINY, f"env.metrics=[{name}]")

@@ -102,13 +102,21 @@ class Lagrangian(Stateful):
         pairs = zip(self.requirements, self.multipliers.tolist(), strict=True)
         return {f"multiplier/{each.name}": multiplier for each, multiplier in pairs}
 
-    def note_validation(self, means: Mapping[str, float]) -> None:
-        """Correct the aim by how the greedy policy differs from training's exploring one."""
+    def note_validation(self, means: Mapping[str, float], is_other_data: bool = False) -> None:
+        """Correct the aim by how the greedy policy differs from training's exploring one.
+
+        On other data, validation may just have an easier period. It then only tightens the aim.
+        """
         if len(self.recent):
             excess, spread = self._moments()
             values = np.array([means.get(each.name, np.nan) for each in self.requirements])
-            gap = np.clip(self.signs * (values - self.bounds) - excess, -spread, 2 * spread)
+            least = 0 if is_other_data else -spread
+            gap = np.clip(self.signs * (values - self.bounds) - excess, least, 2 * spread)
             self.gap = np.where(np.isnan(gap), self.gap, (self.gap + gap) / 2)
+
+    def is_met(self) -> bool:
+        """By the latest episodes. With none, nothing has been missed."""
+        return not len(self.recent) or bool((self._moments()[0] <= 0).all())
 
     def _errors(self) -> tuple[Array, float]:
         """From -1 to 1, and the time since the last ones."""
