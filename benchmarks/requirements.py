@@ -46,10 +46,8 @@ def shop_bench() -> Bench:
 def shop_seed(seed: int) -> dict[str, float]:
     bench = shop_bench()
     bench.train(
-        *("run", *SHOP, "train.require=['min_service>=0.95']", "train.clone=inventory:rule"),
-        *("model.hurdle=true", "model.critic_norm=true", "model.normalise_values=true"),
-        *("ppo.gamma=0.999", "ppo.gae_lambda=0.95", "ppo.minibatch_size=256", "env.num_envs=16"),
-        *("train.total_steps=1e6", "train.validation_episodes=64"),
+        *("run", *SHOP, "env.kwargs.cases=true", "train.require=['min_service>=0.95']"),
+        *("env.num_envs=16", "train.total_steps=2_500_000", "train.validation_episodes=64"),
         f"seed={seed}",
     )
     return bench.test("run")

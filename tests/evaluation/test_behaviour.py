@@ -12,7 +12,7 @@ from tidyrl.core.spec import ActionPart, ActionSpec, ArraySpec, EnvSpec
 from tidyrl.envs.filters.chain import Chain
 from tidyrl.evaluation.influence import influence_of
 from tidyrl.evaluation.logbook import Decisions
-from tidyrl.evaluation.pictures import _limits_without_random
+from tidyrl.evaluation.pictures import _limits_without_naive
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.config import ModelConfig
 
@@ -75,5 +75,5 @@ def test_influence_finds_a_known_rule_in_the_envs_units():
 
 def test_random_does_not_flatten_the_other_curves():
     policy = np.array([-110.0, -100.0])
-    assert _limits_without_random({"policy": policy, "random": policy * 9}) == (-111, -99)
-    assert _limits_without_random({"policy": policy, "random": policy - 5}) is None
+    assert _limits_without_naive({"policy": policy, "random": policy * 9}) == (-111, -99)
+    assert _limits_without_naive({"policy": policy, "random": policy - 5}) is None

@@ -23,7 +23,7 @@ def check_trainable(config: RunConfig) -> None:
     if config.train.require and not hooks_of(config).has_multipliers:
         warn(f"algo={config.algo} does not train towards train.require. It only ranks checkpoints.")
     if config.train.clone and not hooks_of(config).takes_a_clone:
-        raise UserError("train.clone is for PPO with one agent. Remove it, or use algo=ppo.")
+        raise UserError(f"train.clone: algo={config.algo} cannot start from a clone on this task.")
     if config.train.clone and (reason := has_memory("Cloning", config.model)):
         raise UserError(f"train.clone: {reason}")
     phase_envs(config)

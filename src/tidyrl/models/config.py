@@ -30,7 +30,7 @@ class ModelConfig:
     # Whether a separate critic's MLP has LayerNorm and ReLU after each layer, whatever
     # `activation` is.
     critic_norm: bool = False
-    # Whether the critic gives standardised values. PPO keeps their mean and spread up to date.
+    # Whether the critic gives standardised values. Their mean and spread follow its targets.
     normalise_values: bool = False
     # Whether each integer amount is its lowest value with a learnt probability.
     hurdle: bool = False

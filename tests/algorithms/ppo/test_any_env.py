@@ -107,7 +107,7 @@ def test_a_clone_resumes_exactly_and_is_not_made_again(project, monkeypatch):
     [
         ("train.clone=scripted", "use my_module:function"),
         ("train.clone=mine:absent", "mine defines no absent"),
-        ("train.clone=mine:perfect_guess algo=dqn", "is for PPO"),
+        ("train.clone=mine:perfect_guess algo=dqn", "cannot start from a clone"),
         ("train.clone=mine:perfect_guess model.memory=gru", "model.memory"),
         ("train.clone=mine:perfect_guess train.init_from=x", "both set"),
     ],
