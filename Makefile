@@ -35,7 +35,7 @@ check: lint
 
 test:
 	$(MAKE) -j 2 lint older-cpu compile
-	.venv/bin/pytest -n 2 --dist worksteal -m 'not slowest' --deselect $(OLDER_CPU)
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slowest' --durations 15 --deselect $(OLDER_CPU)
 
 test-all: lint
 	.venv/bin/pytest -n 2 --dist worksteal

@@ -56,7 +56,7 @@ class Bench:
         return self.read(f"{out}/summary.json") | {"wall": seconds}
 
     def test(self, run: str, *arguments: str) -> dict[str, Any]:
-        quick = ("eval.replay=false", "eval.baselines=false")
+        quick = ("eval.replay=false", "eval.baselines=false", "eval.explain=false")
         out = tempfile.mkdtemp(prefix=f"{run}-test-", dir=self.folder)
         self.run("evaluate", f"checkpoint={run}", *quick, *arguments, f"out={out}")
         return self.read(f"{out}/metrics.json")

@@ -9,18 +9,18 @@ pip="$PWD/.venv/bin/python -m pip --quiet"
 common="filelock h5py hydra-core<1.4 joblib minari pettingzoo pillow psutil pydantic rich ruamel.yaml threadpoolctl"
 
 python_in() {  # FOLDER VERSION PLATFORM
-    micromamba create --quiet -y -p "$1" --platform "$3" -c conda-forge "python=$2" --no-pyc
+    micromamba create --quiet -y -p "$1" --platform "$3" -c conda-forge "python=$2" pip --no-pyc
 }
 
 install_oldest() {
     python_in "$1" 3.11 linux-64
-    $pip --python "$1/bin/python" install $common \
+    "$1/bin/python" -m pip --quiet install $common \
         'torch==2.8.*' 'numpy==2.0.*' 'numba==0.62.*' 'gymnasium==1.2.0' 'safetensors==0.5.*'
 }
 
 install_newest() {
     python_in "$1" 3.13 linux-64
-    $pip --python "$1/bin/python" install $common 'torch<2.14' numpy numba 'gymnasium<2' safetensors
+    "$1/bin/python" -m pip --quiet install $common 'torch<2.14' numpy numba 'gymnasium<2' safetensors
 }
 
 install_arm64() {

@@ -52,6 +52,12 @@ def test_a_run_that_learns_has_no_diagnosis_and_one_can_be_declined(project):
     assert "iagnosis" not in project.printed
 
 
+def test_a_run_of_few_long_episodes_has_one(project):
+    long = ("env.id=mine:Counter", "env.kwargs.length=120", "train.validation_episodes=1")
+    project.train(*PLAIN, *long)
+    assert "No reward was found" in project.printed
+
+
 def test_the_best_constant_action_is_a_baseline(project):
     prices = ("task=gym", "env.id=mine:PriceList", "env.kwargs.prices={0:1,1:5}")
     printed = project.run("evaluate", *prices, "policy=random", *QUICK_EVAL, "out=e")

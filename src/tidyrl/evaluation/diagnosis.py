@@ -11,8 +11,8 @@ from tidyrl.core.spec import ActionSpec
 from tidyrl.core.step import Array
 from tidyrl.support.console import readable
 
-# Fewer points of the training curve than this show nothing.
-FEWEST_POINTS = 20
+# A run shows nothing with fewer points in its curves, or with fewer at which an episode had ended.
+FEWEST_POINTS, FEWEST_SCORES = 20, 8
 # The entropy of a normal distribution, less the log of its standard deviation.
 _NORMAL_ENTROPY = 0.5 * math.log(math.tau * math.e)
 

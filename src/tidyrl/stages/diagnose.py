@@ -20,7 +20,7 @@ from tidyrl.core.step import Array
 from tidyrl.envs.runner import Transition
 from tidyrl.envs.task import Task
 from tidyrl.evaluation.constant import best_constant
-from tidyrl.evaluation.diagnosis import FEWEST_POINTS, Evidence, Played, diagnose
+from tidyrl.evaluation.diagnosis import FEWEST_POINTS, FEWEST_SCORES, Evidence, Played, diagnose
 from tidyrl.evaluation.episodes import tabulate
 from tidyrl.models.actor import Actor
 from tidyrl.stages.playing import Episodes
@@ -35,12 +35,9 @@ def diagnosis_of(
     """A line for each finding. Under requirements a low score may be the price of meeting them."""
     score, sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
     curve = partial(_curve, history.curves)
-    validation = sign * curve(f"validation/{score}")
-    if (
-        config.train.require
-        or len(curve(f"episode/{score}")) < FEWEST_POINTS
-        or not validation.size
-    ):
+    training, validation = sign * curve(f"episode/{score}"), sign * curve(f"validation/{score}")
+    is_short = len(history.curves) < FEWEST_POINTS or len(training) < FEWEST_SCORES
+    if config.train.require or is_short or not len(validation):
         return []
     # The run has only just recorded its source, from the code that it was asked to run.
     with open_trained(replace(config, checkpoint=str(out), trust=True), factory) as trained:
@@ -48,7 +45,7 @@ def diagnosis_of(
             score,
             sign,
             trained.model.spec.action,
-            training=sign * curve(f"episode/{score}"),
+            training=training,
             validation=validation,
             returns=curve("episode/return"),
             lengths=curve("episode/length"),

@@ -76,12 +76,14 @@ class PPOConfig(AlgorithmConfig):
         return unused
 
     def remedies(self, model: ModelConfig) -> dict[str, str]:
+        further = f"ppo.noise_repeat={max(4 * self.noise_repeat, 64)}"
         remedies = {
-            "no_reward": f"ppo.noise_repeat={max(4 * self.noise_repeat, 64)}",
+            "no_reward": further,
+            "idle": f"{further}, in case rewards lie far off",
             "collapse": f"ppo.entropy_coef={max(4 * self.entropy_coef, 0.1):g}",
         }
         if self.gamma < 0.999 or self.gae_lambda < 0.99:
-            remedies["idle"] = "ppo.gamma=0.999 ppo.gae_lambda=0.99, in case rewards come late"
+            remedies["idle"] = f"ppo.gamma=0.999 ppo.gae_lambda=0.99 {remedies['idle']}"
         if model.memory == "none":
             remedies["critic"] = remedies["greedy"] = "model.memory=lstm"
         return remedies
