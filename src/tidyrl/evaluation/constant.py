@@ -34,7 +34,7 @@ class Constant(NamedTuple):
 
 
 class ConstantPolicy:
-    """Where its choice is illegal, it takes the first legal one."""
+    """Takes one action at every step. Where its choice is illegal, it takes the first legal one."""
 
     memory_size = 0
 

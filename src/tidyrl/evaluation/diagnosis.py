@@ -9,12 +9,11 @@ import numpy as np
 
 from tidyrl.core.spec import ActionSpec
 from tidyrl.core.step import Array
+from tidyrl.models.heads import HALF_LOG_TAU
 from tidyrl.support.console import readable
 
 # A run shows nothing with fewer points in its curves, or with fewer at which an episode had ended.
 FEWEST_POINTS, FEWEST_SCORES = 20, 8
-# The entropy of a normal distribution, less the log of its standard deviation.
-_NORMAL_ENTROPY = 0.5 * math.log(math.tau * math.e)
 
 
 class Finding(NamedTuple):
@@ -136,9 +135,12 @@ def _time_limit(run: Evidence) -> Iterator[Finding]:
 
 
 def _collapse(run: Evidence) -> Iterator[Finding]:
-    """The entropy is that of a twentieth of the widest choice, and of a spread of a twentieth."""
+    """Find a policy that has stopped exploring in the second half of the run.
+
+    The limit is 5% of an even choice's entropy, plus that of a spread of 0.05 for each value.
+    """
     narrow = sum(map(math.log, run.action.branches)) / 20
-    narrow += len(run.action.low) * (_NORMAL_ENTROPY - math.log(20))
+    narrow += len(run.action.low) * (HALF_LOG_TAU + 0.5 - math.log(20))
     if len(run.entropy) and (entropy := _part(run.entropy, 0.5).mean()) < narrow:
         yield Finding("collapse", f"Exploration collapsed: the entropy fell to {entropy:.2g}.")
 

@@ -54,20 +54,21 @@ def diagnosis_of(
         )
         if (task := trained.task).has_constant_baseline:
             episodes = Episodes("validation", min(config.train.validation_episodes, MOST_EPISODES))
-            play, last = (
-                partial(_play, episodes, task, evidence),
-                RunFolder(out).checkpoint("final"),
-            )
+            play = partial(_play, episodes, task, evidence)
             constant = best_constant(task, curve("validation/length").max())
             evidence = replace(
                 evidence,
                 greedy=play(trained.model),
                 constant=play(constant) if constant else None,
-                sampled=lambda: play(load_model(last), stream(config.seed, "diagnosis")),
+                sampled=lambda: play(_last_model(out), stream(config.seed, "diagnosis")),
             )
         findings = diagnose(evidence)
     remedies = _remedies(config, evidence) | hooks_of(config).remedies(config.model)
     return [finding.with_remedy(remedies) for finding in findings]
+
+
+def _last_model(out: Path) -> Actor:
+    return load_model(RunFolder(out).checkpoint("final"))
 
 
 def _curve(rows: Sequence[Mapping[str, float]], name: str) -> Array:

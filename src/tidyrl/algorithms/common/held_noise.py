@@ -22,7 +22,7 @@ _WEIGHT = 0.03
 
 
 class HeldNoise(Stateful):
-    """It is the Noise for one step of all rows, from one call of `advance` to the next."""
+    """Repeats each row's exploration noise for several steps. Call `advance` before each step."""
 
     checkpointed = ("rng", "held", "left", "first_return", "episodes", "share_unrewarded")
 

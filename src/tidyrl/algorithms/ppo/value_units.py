@@ -12,7 +12,7 @@ from tidyrl.core.step import Array
 
 
 class StandardisedValues:
-    """For model.normalise_values."""
+    """Estimates advantages for a critic whose outputs are standardised: model.normalise_values."""
 
     def __init__(self, config: PPOConfig, setup: Setup) -> None:
         self.config, self.scale, self.head = config, setup.model.value_scale, setup.model.value
