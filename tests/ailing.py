@@ -125,6 +125,14 @@ class Alternate(Blind):
         return self.place == 3
 
 
+class Timed(Corridor):
+    """It reports `arrival` only if the far end is reached."""
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"arrival": float(self.t)} if self.is_over() else {}
+
+
 class Leak(Cued):
     """`tag` gives the answer away in training alone. `signal` is right four times in five."""
 

@@ -52,6 +52,13 @@ def test_a_run_that_learns_has_no_diagnosis_and_one_can_be_declined(project):
     assert "iagnosis" not in project.printed
 
 
+def test_a_constant_that_lacks_the_score_is_not_held_against_a_run(project):
+    timed = ("env.id=ailing:Timed", "env.kwargs.far=3", "env.max_episode_steps=12")
+    ranked = ("env.metrics=[arrival]", "train.best_by=-arrival")
+    assert project.train(*PLAIN, *timed, *ranked)["best"]["validation"]["arrival"] == 3
+    assert "iagnosis" not in project.printed
+
+
 def test_a_run_of_few_long_episodes_has_one(project):
     long = ("env.id=mine:Counter", "env.kwargs.length=120", "train.validation_episodes=1")
     project.train(*PLAIN, *long)

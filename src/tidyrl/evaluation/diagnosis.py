@@ -51,7 +51,7 @@ class Evidence:
     greedy: Played | None = None
     constant: Played | None = None
     # It plays the last checkpoint there too, with sampled actions.
-    sampled: Callable[[], Played] | None = None
+    sampled: Callable[[], Played | None] | None = None
 
     def shown(self, score: float) -> str:
         return readable(self.sign * score + 0.0)
@@ -111,9 +111,9 @@ def _gap(run: Evidence) -> Iterator[Finding]:
     trained = late.mean()
     low = trained - (trained - floor) / 3
     is_low = run.validation.max() < low and _is_clear(low - run.greedy.scores)
-    if not (is_low and _is_clear(late - floor)):
+    if not (is_low and _is_clear(late - floor)) or (with_chance := run.sampled()) is None:
         return
-    greedy, sampled = run.greedy.scores.mean(), run.sampled().scores.mean()
+    greedy, sampled = run.greedy.scores.mean(), with_chance.scores.mean()
     if sampled - greedy > (trained - greedy) / 2:
         yield Finding(
             "greedy",

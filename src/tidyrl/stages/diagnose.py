@@ -81,7 +81,8 @@ def _play(
     evidence: Evidence,
     player: Any,
     rng: np.random.Generator | None = None,
-) -> Played:
+) -> Played | None:
+    """Play the episodes. If any lacks the score, they cannot be compared, and give None."""
     ends, on_bounds, values = list[Transition](), 0, 0
     with closing(episodes.play(task, "validation", player, rng)) as played:
         for transition in played:
@@ -92,6 +93,8 @@ def _play(
                 on_bounds += int(_is_on_a_bound(taken, evidence.action).sum())
                 values += taken.size
     scores = with_flags_filled(tabulate(ends, episodes.count))[evidence.score]
+    if np.isnan(scores).any():
+        return None
     cut_off = sum(int((each.step.truncated & ~each.step.terminated).sum()) for each in ends)
     return Played(evidence.sign * scores, cut_off / episodes.count, on_bounds / max(values, 1))
 
