@@ -88,7 +88,7 @@ def test_ignored_steps_take_no_part_in_standardising(ignored):
 def test_scaled_rewards_do_not_depend_on_their_units():
     reward, ended = np.random.default_rng(0).normal(size=(50, 2)), np.zeros((50, 2), bool)
     np.testing.assert_allclose(
-        RewardScaler(2, 0.9)(reward, ended), RewardScaler(2, 0.9)(reward * 1e4, ended)
+        RewardScaler(2)(reward, ended, 0.9), RewardScaler(2)(reward * 1e4, ended, 0.9)
     )
 
 

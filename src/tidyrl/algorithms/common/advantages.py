@@ -79,13 +79,12 @@ def reward_unit(moments: Array) -> float:
 class RewardScaler:
     """Keeps value targets near unit size, whatever the units of the reward."""
 
-    def __init__(self, num_envs: int, gamma: float) -> None:
-        self.gamma = gamma
+    def __init__(self, num_envs: int) -> None:
         self.discounted = np.zeros(num_envs)
         self.moments = np.zeros(3)  # of the discounted return: count, sum, sum of squares
 
-    def __call__(self, reward: Array, ended: Array) -> Array:
-        carried = np.full(reward.shape, float(self.gamma))
+    def __call__(self, reward: Array, ended: Array, gamma: float) -> Array:
+        carried = np.full(reward.shape, float(gamma))
         carried[1:] *= ~ended[:-1]
         returns = discounted_sums(reward, carried, self.discounted)
         self.discounted = returns[-1] * ~ended[-1]

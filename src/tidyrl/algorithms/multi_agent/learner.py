@@ -33,7 +33,7 @@ class GroupLearner(PPO):
         )
 
     def make_rollouts(self) -> tuple[None, RewardScaler]:
-        return None, RewardScaler(1, self.discount.gamma)
+        return None, RewardScaler(1)
 
     def make_policy(self) -> Policy:
         return policy_for(self.setup.compiler, self.model)

@@ -119,8 +119,7 @@ class PPO(Algorithm):
             return self.standardised.estimate(reward, value, next_value, terminated, ended)
         gamma, gae_lambda = self.discount.gamma, config.gae_lambda
         if config.scale_rewards:
-            self.reward_scale.gamma = gamma
-            reward = self.reward_scale(reward, ended)
+            reward = self.reward_scale(reward, ended, gamma)
         return estimate_advantages(reward, value, next_value, ended, gamma, gae_lambda), value
 
     def update(
@@ -207,7 +206,7 @@ class PPO(Algorithm):
         rollouts = RolloutCollector(
             self.setup, config.rollout_steps, keeps_next, config.noise_repeat, config.stagger
         )
-        return rollouts, RewardScaler(self.collector.num_envs, self.discount.gamma)
+        return rollouts, RewardScaler(self.collector.num_envs)
 
     @classmethod
     def prepare(cls, config: PPOConfig) -> None:

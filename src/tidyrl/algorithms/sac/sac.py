@@ -59,7 +59,7 @@ class SAC(Algorithm):
         self.action_rng = setup.rng("actions")
         self.action_noise: Any = RowNoise(self.action_rng, self.collector.num_envs)
         self.held_noise = HeldNoise(setup, config.noise_repeat)
-        self.reward_scale, self.updates = RewardScaler(self.collector.num_envs, config.gamma), 0
+        self.reward_scale, self.updates = RewardScaler(self.collector.num_envs), 0
         self.lr_factor = load_schedule(config.lr_schedule, "sac.lr_schedule")
 
     def learn(self) -> dict[str, Any]:
@@ -136,7 +136,8 @@ class SAC(Algorithm):
         self.held_noise.note(step)
         if self.config.scale_rewards:
             limit = self.config.reward_clip or np.inf
-            self.reward_scale(step.reward[None].clip(-limit, limit), step.done[None])
+            reward = step.reward[None].clip(-limit, limit)
+            self.reward_scale(reward, step.done[None], self.config.gamma)
 
     def adaptations(self) -> dict[str, str]:
         return self.held_noise.adaptations("sac.noise_repeat") | self.replay.adaptations()
