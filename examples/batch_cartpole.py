@@ -9,14 +9,14 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numba import njit
 
-from tidyrl.envs.batch import BatchEnv
+from tidyrl.envs.batch import CompiledEnv
 
 GRAVITY, CART_MASS, POLE_MASS, HALF_LENGTH, FORCE, DT = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
 MASS = CART_MASS + POLE_MASS
 TRACK_END, FALLEN = 2.4, math.radians(12)
 
 
-class CartPole(BatchEnv):
+class CartPole(CompiledEnv):
     """Push a cart left (0) or right (1) to keep its pole up, for a reward of 1 a step.
 
     Observation: the cart's position and speed, and the pole's angle and spin.
@@ -27,21 +27,19 @@ class CartPole(BatchEnv):
     max_episode_steps = 500
 
     def __init__(self, num_envs: int) -> None:
-        self.state = np.zeros((num_envs, 4))
-        self.reward = np.ones(num_envs)
-        self.fallen = np.zeros(num_envs, bool)
-
-    def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        start(self.state, rows, seeds)
-        return self.state
-
-    def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple:
-        advance(self.state, self.fallen, rows, actions)
-        return self.state, self.reward, self.fallen, {}
+        self.state, fallen = np.zeros((num_envs, 4)), np.zeros(num_envs, bool)
+        super().__init__(
+            reset=start,
+            step=advance,
+            arguments=(self.state, fallen),
+            observation=self.state,
+            reward=np.ones(num_envs),
+            terminated=fallen,
+        )
 
 
 @njit(cache=True)
-def start(state: np.ndarray, rows: np.ndarray, seeds: np.ndarray) -> None:
+def start(rows: np.ndarray, seeds: np.ndarray, state: np.ndarray, fallen: np.ndarray) -> None:
     for row in range(len(rows)):
         if rows[row]:
             np.random.seed(seeds[row])  # In compiled code this is numba's generator, not numpy's.
@@ -50,7 +48,7 @@ def start(state: np.ndarray, rows: np.ndarray, seeds: np.ndarray) -> None:
 
 
 @njit(cache=True)
-def advance(state: np.ndarray, fallen: np.ndarray, rows: np.ndarray, actions: np.ndarray) -> None:
+def advance(rows: np.ndarray, actions: np.ndarray, state: np.ndarray, fallen: np.ndarray) -> None:
     """The equations of Barto, Sutton and Anderson (1983), without friction, in Euler steps."""
     for row in range(len(rows)):
         if not rows[row]:

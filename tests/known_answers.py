@@ -71,16 +71,16 @@ ANSWERS = {
     "reps": ("8949b83a22962e99", "009b085c772d2214"),
     "eppo": ("fa56843d04266a43", "8e68e8790d549690"),
     "dqn": ("1bb37ab91940aa31", "a933f0dfcb81554e"),
-    "sac": ("17cafde43a78be3e", "72dd519da279b918"),
-    "bc": ("7acddfa20f028ec0", "54ec66c9e18ef64b"),
+    "sac": ("17cafde43a78be3e", "21f2edc9ed00de16"),
+    "bc": ("7acddfa20f028ec0", "8991d8192ba4dab2"),
     "residual": ("2dddfe4f7d00457e", "f73d39e032b00107"),
     "penalised": ("ae2d5763b496ada7", "35d692e2119c9500"),
     "rnd": ("90b6fe3f286c8299", "cdcc49385d4e02c5"),
-    "td3": ("aeb83f316f306a44", "d84c299f735cd599"),
+    "td3": ("aeb83f316f306a44", "b6dadaa1bc94e060"),
     "zoo": ("ba10a84f5bb14e61", "4a15b48d5bc3e34c"),
-    "any_env": ("32d0595265e2f4f6", "3b0f538e8657a1cd"),
-    "any_env_sac": ("9ff2258681f908ee", "ac34572ceaf72596"),
-    "self_play": ("db15e56eb6fdb431", "40071c7f7e5cad4e"),
+    "any_env": ("32d0595265e2f4f6", "fc3421bbadfc8259"),
+    "any_env_sac": ("9ff2258681f908ee", "b83a7699fa724d98"),
+    "self_play": ("db15e56eb6fdb431", "1e530cdda6fd1ad8"),
 }
 
 

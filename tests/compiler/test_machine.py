@@ -13,17 +13,12 @@ from torch import nn
 
 from tidyrl.compiler.eager import first_weights
 from tidyrl.compiler.function import Compiler
-from tidyrl.compiler.threads import Threads
 from tidyrl.support.cores import thread_setting
 
 
 @pytest.mark.parametrize("rows", [8, 300])
 def test_any_number_of_threads_gives_the_same_bytes(rows, monkeypatch):
     monkeypatch.setattr("tidyrl.compiler.threads._WAKING_SECONDS", 5)
-    reserve, reserved = Threads._reserve, set()
-    monkeypatch.setattr(
-        Threads, "_reserve", lambda s, n: reserve(s, n) and not reserved.add(len(n) + 1)
-    )
     torch.manual_seed(0)
     layers = [nn.Linear(200, 333), nn.LayerNorm(333), nn.GELU(), nn.Linear(333, 200)]
     both = with_gradients(network := nn.Sequential(*layers * 3), list(network.parameters()))
@@ -34,7 +29,9 @@ def test_any_number_of_threads_gives_the_same_bytes(rows, monkeypatch):
             for _ in range(6):
                 outputs, gradients = function(x)
                 results.add(b"".join(each.tobytes() for each in (*outputs, *gradients)))
-    assert (len(results), reserved) == (1, {2, 3})
+        has_worked = function.compiler.threads._progress[1:3, 0] > 0
+        assert has_worked.tolist() == [threads > 1, threads > 2]
+    assert len(results) == 1
 
 
 SCRIPT = """

@@ -19,6 +19,9 @@ from tidyrl.compiler.recording import Recording, record
 from tidyrl.compiler.threads import Threads
 from tidyrl.compiler.trees import Repeats, flatten, map_tree
 from tidyrl.core.errors import UserError
+from tidyrl.support.copies import copying, is_any
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Routine, Stage, When
 
 # A rehearsal traces each function, runs none, and gives zeros.
 Mode = Literal["compiled", "torch", "rehearsal"]
@@ -90,19 +93,26 @@ class Function:
         """The same, except that torch's results stay where they are."""
         if _is_within.get():
             return self.function(*arguments)
-        if self.is_in_torch:
-            return self._run(*map_tree(self._as_tensor, arguments))
         inputs: list[Any] = []
+        if form := self.form_for(arguments, inputs):
+            with torch._C.DisableTorchFunction():
+                return form.run(inputs)
+        return self._run(*map_tree(self._as_tensor, arguments))
+
+    def form_for(self, arguments: tuple[Any, ...], inputs: list[Any]) -> "_Form | None":
+        """Its code for these arguments, unless torch runs it. Their arrays go into `inputs`."""
+        if self.is_in_torch:
+            return None
         about: list[Any] = []
         with torch._C.DisableTorchFunction():
             flatten(arguments, inputs, about, self.compiler.repeats)
             form, holding = self._forms.get(key := tuple(about)), self.compiler.holding
             if form and holding and form in holding:
-                return form.run(inputs)
+                return form
             if form and not (cause := form.changed()):
                 if holding is not None and not form.recording.calls.globals:
                     holding.add(form)
-                return form.run(inputs)
+                return form
         try:
             self._forms[key] = form = self._prepare(
                 arguments, cause if form else "its arguments' form"
@@ -111,11 +121,10 @@ class Function:
             if self.compiler.mode == "rehearsal":
                 raise
             self.is_in_torch, self.compiler.refusal = True, self.compiler.refusal or str(error)
-            return self.on_device(*arguments)
+            return None
         if len(self._forms) > _KEPT:
             del self._forms[next(iter(self._forms))]
-        with torch._C.DisableTorchFunction():
-            return form.run(inputs)
+        return form
 
     def _run(self, *arguments: Any) -> Any:
         token = _is_within.set(True)
@@ -160,12 +169,17 @@ class _Form:
         arrays = iter(
             program.outputs if program else [np.zeros(o.shape, o.dtype) for o in recording.outputs]
         )
-        results = map_tree(
+        self.results = map_tree(
             lambda each: next(arrays) if isinstance(each, Node) else each, recording.results
         )
-        self.copy_results = _copier(results)
+        self.copy_results = _copier(self.results)
         own = program.inputs if program else {}
-        self.key, self.fault = own.get(recording.key), next(arrays, None)
+        self.key, fault = own.get(recording.key), next(arrays, None)
+        self._stages: list[Stage] = [] if self.key is None else [self._draw_key]
+        self._stages += program.stages if program else []
+        if fault is not None:
+            self._stages.append(When(Call(is_any, fault.reshape(1)), [self._refuse_index]))
+        self._routine = Routine(self._stages)
         numbered = list(enumerate(recording.arguments))
         self.copied = [
             (number, own[leaf]) for number, leaf in numbered if leaf in own and own[leaf].size
@@ -189,19 +203,59 @@ class _Form:
                 array[...] = inputs[number]
             for number, leaf in self.shared:
                 program.point(leaf, inputs[number].data_ptr())
-            if self.key is not None:
-                self.key[...] = torch.empty((), dtype=torch.int64).random_().item()
-            program.run()
-            if self.fault:
-                raise IndexError(f"an index is out of range, at {self.recording.place_of_indices}")
+            self._routine.run()
         return self.copy_results()
+
+    def stages(self, inputs: list[Any]) -> list[Stage]:
+        """They do what `run` does, on whatever these arrays then hold, and leave its `results`."""
+        copies = [stage for number, own in self.copied for stage in copying(own, inputs[number])]
+        return copies + self._stages
+
+    def _draw_key(self) -> None:
+        with torch._C.DisableTorchFunction():
+            self.key[...] = torch.empty((), dtype=torch.int64).random_().item()  # type: ignore[index]
+
+    def _refuse_index(self) -> None:
+        raise IndexError(f"an index is out of range, at {self.recording.place_of_indices}")
+
+
+class InPlace:
+    """A function on arrays that stay where they are. Its results are written to other such."""
+
+    def __init__(self, function: Function, arguments: tuple[Any, ...], results: Any) -> None:
+        self.function, self.arguments, self.results = function, arguments, _arrays_in(results)
+        self._form: _Form | None = None
+        self._stages: list[Stage] = [self._call]
+
+    def stages(self) -> list[Stage]:
+        """Ask before each use. It is the same list until the function has to be traced anew."""
+        form = self.function.form_for(self.arguments, inputs := list[Any]())
+        if form is not self._form:
+            self._form, self._stages = form, [self._call]
+            if form and form.program:
+                self._stages = form.stages(inputs)
+                for target, source in zip(self.results, _arrays_in(form.results), strict=True):
+                    self._stages += copying(target, source)
+        if form:
+            form.has_run = True
+        return self._stages
+
+    def _call(self) -> None:
+        results = _arrays_in(self.function(*self.arguments))
+        for target, source in zip(self.results, results, strict=True):
+            target[...] = source
+
+
+def _arrays_in(tree: Any) -> list[Any]:
+    flatten([tree], arrays := list[Any](), [])
+    return arrays
 
 
 def _copier(tree: Any) -> Callable[[], Any]:
     """What makes a copy of the tree's arrays, in less time than `map_tree` would."""
     if isinstance(tree, np.ndarray):
         return tree.copy
-    flatten([tree], arrays := list[Any](), [])
+    arrays = _arrays_in(tree)
     if type(tree) is tuple and arrays:
         parts = list(map(_copier, tree))
         return lambda: tuple([part() for part in parts])

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tidyrl.compiler.scalars import log, log_each
+from tidyrl.compiler.scalars import log
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
 from tidyrl.support.compiled import compiled
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Stage
 
 # SplitMix64 (Steele, Lea and Flood, 2014), with Vigna's constants.
 INCREMENT, MIXING = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
@@ -26,16 +28,23 @@ class RowNoise:
         self.states = rng.bit_generator.random_raw(rows)
 
     def gumbel(self, size: tuple[int, ...]) -> Array:
-        return _gumbel(self.states, size[1])
+        _gumbel(self.states, values := np.empty(size))
+        return values
 
     def standard_normal(self, size: tuple[int, ...], dtype: Any = np.float64) -> Array:
-        return _normal(self.states, size[1]).astype(dtype, copy=False)
+        _normal(self.states, values := np.empty(size, dtype))
+        return values
+
+    def drawing(self, gumbel: Array, normal: Array) -> list[Stage]:
+        """Stages that fill these arrays with the next draws."""
+        pairs = ((_gumbel, gumbel), (_normal, normal))
+        return [Call(draw, self.states, values) for draw, values in pairs if values.size]
 
     def state_dict(self) -> State:
         return {"states": self.states.copy()}
 
     def load_state_dict(self, state: State) -> None:
-        self.states = state["states"].copy()
+        self.states[:] = state["states"]
 
 
 class FlatNoise(RowNoise):
@@ -62,27 +71,23 @@ def _uniform(states: Array, row: int) -> float:
 
 
 @compiled
-def _gumbel(states: Array, width: int) -> Array:
-    values = np.empty(len(states) * width)
+def _gumbel(states: Array, values: Array) -> None:
     for row in range(len(states)):
-        for i in range(width):
-            values[row * width + i] = _uniform(states, row)
+        for i in range(values.shape[1]):
+            values[row, i] = _uniform(states, row)
+    flat = values.ravel()
     for _ in range(2):
-        values = log_each(values)
-        for i in range(len(values)):
-            values[i] = -values[i]
-    return values.reshape(len(states), width)
+        for i in range(len(flat)):
+            flat[i] = -log(flat[i])
 
 
 @compiled
-def _normal(states: Array, width: int) -> Array:
+def _normal(states: Array, values: Array) -> None:
     """Marsaglia's polar method: x sqrt(-2 log(s) / s), for (x, y) with s = x^2 + y^2 < 1."""
-    values = np.empty((len(states), width))
     for row in range(len(states)):
-        for i in range(width):
+        for i in range(values.shape[1]):
             s = 1.0
             while s >= 1:
                 x, y = 2 * _uniform(states, row) - 1, 2 * _uniform(states, row) - 1
                 s = x * x + y * y
             values[row, i] = x * np.sqrt(-2 * log(s) / s)
-    return values

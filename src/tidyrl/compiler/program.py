@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from itertools import accumulate
-from time import perf_counter
 
 import numpy as np
 
@@ -10,17 +9,28 @@ from tidyrl.compiler.emit import emit_loop
 from tidyrl.compiler.emit_matrices import emit_product, emit_transposition
 from tidyrl.compiler.graph import Node, Shape
 from tidyrl.compiler.kernels import Buffer, Kernel, Loop, Place, Product
-from tidyrl.compiler.machine import machine
 from tidyrl.compiler.plan import Plan
 from tidyrl.compiler.schedule import LINE, allocate, in_lines, schedule, waits
-from tidyrl.compiler.threads import MOST_THREADS, Threads
+from tidyrl.compiler.threads import MOST_THREADS, Threads, is_any_asleep, run_steps
 from tidyrl.compiler.writer import Source
 from tidyrl.core.step import Array
+from tidyrl.support.compiled import compiled
 from tidyrl.support.cores import ThreadChooser
+from tidyrl.support.machine import machine
+from tidyrl.support.native import Call, ticks
+from tidyrl.support.routine import Stage, When
 
 # In cycles: the work that each further thread must have, and that between two choices of their
 # number, since waking one takes a while.
 _FOR_A_THREAD, _BETWEEN_CHOICES = 100_000, 10_000_000
+# Some runs with one number of threads: that number less one, the addresses of the steps with and
+# without them, how many runs it is to have and has had, their time, and when the latest began.
+_STINT = np.dtype(
+    [
+        (name, np.int64)
+        for name in ("helpers", "together", "alone", "length", "runs", "ticks", "began")
+    ]
+)
 
 
 class Program:
@@ -52,10 +62,20 @@ class Program:
 
         cycles = sum(source.cycles for source in self._sources)
         most = min(1 + cycles // _FOR_A_THREAD, MOST_THREADS)
-        self._chooser = ThreadChooser(most) if most > 1 else None
-        self._stint, self._calls, self._seconds = 4 + _BETWEEN_CHOICES // max(cycles, 1), 0, 0.0
+        self._chooser = ThreadChooser(most)
         # By the number of threads.
         self._steps = {1: self._steps_for(1)}
+        self._stint = np.zeros(1, _STINT)
+        self._stint["alone"] = self._steps[1].first
+        self._stint["length"] = 4 + _BETWEEN_CHOICES // max(cycles, 1)
+        self._begin_stint()
+        running = Call(_run, self._stint, threads.functions, threads.slots)
+        self.stages: list[Stage] = [running]
+        if self._chooser.counts != [1]:
+            self.stages = [
+                When(Call(_begin, self._stint, threads.slots), [self._wake]),
+                When(running, [self._end_stint]),
+            ]
 
     def _array(self, place: Place, shape: Shape) -> Array:
         dtype = place.buffer.dtype
@@ -77,20 +97,36 @@ class Program:
                 for slot in steps.slots[buffer]:
                     steps.pointers[slot] += moved
 
-    def run(self) -> None:
-        if not (chooser := self._chooser):
-            self._threads.run(self._steps[1].first)
-            return
-        if not self._calls and chooser.choose() not in self._steps:
-            self._steps[chooser.chosen] = self._steps_for(chooser.chosen)
-        count, started = chooser.chosen, perf_counter()
-        if count == 1 or not self._threads.run_together(self._steps[count].first, count):
-            self._threads.run(self._steps[1].first)
-        self._seconds += perf_counter() - started
-        self._calls += 1
-        if self._calls == self._stint:
-            chooser.record(self._seconds, self._calls)
-            self._calls, self._seconds = 0, 0.0
+    def _wake(self) -> None:
+        self._threads.wake(self._chooser.chosen - 1)
+
+    def _begin_stint(self) -> None:
+        if (count := self._chooser.choose()) not in self._steps:
+            self._steps[count] = self._steps_for(count)
+        stint = self._stint[0]
+        stint["helpers"], stint["together"] = count - 1, self._steps[count].first
+        stint["runs"] = stint["ticks"] = 0
+
+    def _end_stint(self) -> None:
+        self._chooser.record(float(self._stint[0]["ticks"]), int(self._stint[0]["runs"]))
+        self._begin_stint()
+
+
+@compiled
+def _begin(stints: Array, slots: Array) -> bool:
+    """Start timing a run. Returns whether a helper must first be woken."""
+    stints[0].began = ticks()
+    return is_any_asleep(slots, stints[0].helpers)
+
+
+@compiled
+def _run(stints: Array, functions: tuple[int, int], slots: Array) -> bool:
+    """Returns whether the stint is over."""
+    stint = stints[0]
+    run_steps(functions, slots, stint.helpers, stint.together, stint.alone)
+    stint.ticks += ticks() - stint.began
+    stint.runs += 1
+    return stint.runs >= stint.length
 
 
 class _Steps:

@@ -6,19 +6,21 @@ A thread that has had no work for a while goes to sleep. The caller waits only b
 import ctypes
 import os
 import time
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
-from tidyrl.compiler.machine import machine
-from tidyrl.compiler.writer import NAME
+from tidyrl.core.step import Array
+from tidyrl.support.compiled import compiled
+from tidyrl.support.machine import NAME, machine
+from tidyrl.support.native import call_c
 
 MOST_THREADS = 8
-_READY, _RESERVED = 1, 2
-_WAKING_SECONDS = 3e-4
+_ASLEEP, _READY, _RESERVED = 0, 1, 2
+_WAKING_SECONDS, _TRIES = 3e-4, 200
 
 # A list ends with a step that has no kernel.
 _WALK = """
@@ -42,7 +44,7 @@ end:
   ret void
 }
 """
-_RUN = "define void NAME(ptr %steps) { call void @walk(ptr %steps) ret void }"
+_RUN = "define i64 NAME(ptr %steps) { call void @walk(ptr %steps) ret i64 0 }"
 # A thread's slot holds 0 while it sleeps, 1 while it is ready, 2 once it is reserved, and then the
 # address of its list. It gives up after about a millisecond of being ready.
 _SERVE = """
@@ -107,9 +109,9 @@ end:
 
 
 class _Code(NamedTuple):
-    run: Any
+    run: int
     serve: Any
-    swap: Any
+    swap: int
     tell: int
     wait: int
 
@@ -124,9 +126,7 @@ def _code() -> _Code:
         for text in (_WALK + _RUN, _WALK + _SERVE, _SWAP, _TELL, _WAIT)
     ]
     run, serve, swap, tell, wait = machine().load(texts)
-    of_pointer = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-    of_slot = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    return _Code(of_pointer(run), of_pointer(serve), of_slot(swap), tell, wait)
+    return _Code(run, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(serve), swap, tell, wait)
 
 
 class Threads:
@@ -134,34 +134,25 @@ class Threads:
 
     def __init__(self) -> None:
         self._code = _code()
-        self.run = self._code.run
         # For each helper its slot, and for each thread how far it has come.
-        self._slots, self._progress = np.zeros((2, MOST_THREADS, 16), np.int64)
-        self._addresses, self._process = [each.ctypes.data for each in self._slots], os.getpid()
+        self.slots, self._progress = np.zeros((2, MOST_THREADS, 16), np.int64)
+        self._addresses, self._process = [each.ctypes.data for each in self.slots], os.getpid()
         self._pool, self._serving = ThreadPoolExecutor(MOST_THREADS), dict[int, Future[None]]()
+        # What `run_steps` calls.
+        self.functions = (self._code.run, self._code.swap)
+        _alive.add(self)
 
-    def run_together(self, steps: int, threads: int) -> bool:
-        """It does nothing, and says so, unless enough helpers wake in time. A fork has none."""
-        helpers = range(threads - 1)
-        try:
-            if has_all := os.getpid() == self._process and self._reserve(helpers):
-                self.run(steps)
-        finally:
-            for helper in helpers:
-                self._code.swap(self._addresses[helper], _RESERVED, _READY)
-        return has_all
-
-    def _reserve(self, helpers: Sequence[int]) -> bool:
-        swap, deadline = self._code.swap, time.perf_counter() + _WAKING_SECONDS
-        while helpers := [n for n in helpers if not swap(self._addresses[n], _READY, _RESERVED)]:
-            for helper in helpers:
+    def wake(self, helpers: int) -> None:
+        """Wait briefly until this many are ready. A fork has none."""
+        deadline = time.perf_counter() + _WAKING_SECONDS
+        while os.getpid() == self._process and is_any_asleep(self.slots, helpers):
+            for helper in range(helpers):
                 if helper not in self._serving or self._serving[helper].done():
-                    slot = self._slots[helper].ctypes
+                    slot = self.slots[helper].ctypes
                     self._serving[helper] = self._pool.submit(self._code.serve, slot)
             if time.perf_counter() > deadline:
-                return False
+                return
             time.sleep(0)  # A helper needs the interpreter's lock to start.
-        return True
 
     def start(self, thread: int, steps: int) -> tuple[int, ...]:
         """The step that sets a reserved helper going."""
@@ -172,3 +163,40 @@ class Threads:
 
     def wait(self, thread: int, progress: int) -> tuple[int, ...]:
         return self._code.wait, self._progress[thread].ctypes.data, progress, 0
+
+
+@compiled
+def is_any_asleep(slots: Array, helpers: int) -> bool:
+    found = False
+    for helper in range(helpers):
+        found |= slots[helper, 0] == _ASLEEP
+    return found
+
+
+@compiled
+def run_steps(
+    functions: tuple[int, int], slots: Array, helpers: int, together: int, alone: int
+) -> None:
+    """Run the list `together` if all its helpers are ready, and otherwise `alone`."""
+    run, swap = functions
+    reserved, tries = 0, 0
+    # One that has just finished a list is ready a moment later.
+    while reserved < helpers and tries < _TRIES:
+        reserved += call_c(swap, (np.int64(slots[reserved].ctypes.data), _READY, _RESERVED))
+        tries += 1
+    if reserved == helpers:
+        call_c(run, (together,))
+        return
+    for helper in range(reserved):
+        call_c(swap, (np.int64(slots[helper].ctypes.data), _RESERVED, _READY))
+    call_c(run, (alone,))
+
+
+def _forget_helpers() -> None:
+    for threads in _alive:
+        threads.slots[:] = _ASLEEP
+
+
+_alive = WeakSet[Threads]()
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_forget_helpers)

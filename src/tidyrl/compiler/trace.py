@@ -42,6 +42,7 @@ from tidyrl.compiler.program import Program
 from tidyrl.compiler.reductions import any_true
 from tidyrl.compiler.threads import Threads
 from tidyrl.compiler.trees import map_tree
+from tidyrl.support.routine import Routine
 
 # What asks about a tensor, and not about its values.
 _QUESTIONS = """
@@ -113,7 +114,7 @@ def _evaluated(tensor: Any) -> Any:
         return tensor
     tensor.check_constant()
     program = Program(plan([tensor.value], {}), Threads())
-    program.run()
+    Routine(program.stages).run()
     return torch.from_numpy(program.outputs[0].copy())
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tidyrl.compiler.kernels import Place
+from tidyrl.support.machine import NAME
 
-NAME = "@kernel"
 # A register, or a whole number.
 Index = str | int
 

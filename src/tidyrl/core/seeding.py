@@ -11,7 +11,7 @@ from tidyrl.core.step import Array
 Split: TypeAlias = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 
-_BLOCK = 1024
+SEEDS_IN_A_BLOCK = 1024
 
 
 def stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
@@ -26,8 +26,8 @@ def episode_seed(split: Split, run_seed: int, episode: int) -> int:
     same ones. The two lowest bits name the split, so that no two splits ever share a seed, and
     the whole fits in 31 bits, which every env accepts.
     """
-    block, offset = divmod(episode, _BLOCK)
-    return int(_seed_block(split, run_seed if split == "train" else 0, block)[offset])
+    block, offset = divmod(episode, SEEDS_IN_A_BLOCK)
+    return int(seed_block(split, run_seed, block)[offset])
 
 
 def episode_seeds(split: Split, run_seed: int, episodes: Array, rows: Array) -> Array:
@@ -38,6 +38,7 @@ def episode_seeds(split: Split, run_seed: int, episodes: Array, rows: Array) -> 
 
 
 @lru_cache(maxsize=1024)  # Rows go through their episodes at different paces.
-def _seed_block(split: Split, seed: int, block: int) -> Array:
-    drawn = stream(seed, f"{split} episodes", block).integers(2**29, size=_BLOCK)
+def seed_block(split: Split, run_seed: int, block: int) -> Array:
+    seed = run_seed if split == "train" else 0
+    drawn = stream(seed, f"{split} episodes", block).integers(2**29, size=SEEDS_IN_A_BLOCK)
     return drawn << 2 | SPLITS.index(split)

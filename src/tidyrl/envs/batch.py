@@ -1,7 +1,9 @@
-"""The base class of a user's own batch env."""
+"""The base classes of a user's own batch env."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from tidyrl.core.step import Array
 
@@ -36,3 +38,59 @@ class BatchEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Free what the env holds."""
+
+
+class CompiledEnv(BatchEnv):
+    """A BatchEnv that is two numba functions, so that a rollout needs no Python at all.
+
+    They are called as `reset(rows, seeds, *arguments)` and `step(rows, actions, *arguments)`. They
+    return nothing, and write their answers into the other arrays, which must be among `arguments`.
+    """
+
+    def __init__(
+        self,
+        reset: Any,
+        step: Any,
+        arguments: tuple[Any, ...],
+        *,
+        observation: Any,
+        reward: Array,
+        terminated: Array,
+        info: Mapping[str, Array] = MappingProxyType({}),
+        mask: Array | None = None,
+    ) -> None:
+        """`arguments` are arrays, numbers and tuples of those."""
+        self.handed_over = HandedOver(
+            reset, step, tuple(arguments), observation, reward, terminated, dict(info), mask
+        )
+
+    def reset(self, rows: Array, seeds: Array) -> Any:
+        given = self.handed_over
+        given.reset(rows, seeds, *given.arguments)
+        return given.observation
+
+    def step(self, rows: Array, actions: Any) -> tuple[Any, Array, Array, dict[str, Array]]:
+        given = self.handed_over
+        given.step(rows, as_tuples(actions), *given.arguments)
+        return given.observation, given.reward, given.terminated, given.info
+
+    def action_masks(self) -> Array | None:
+        return self.handed_over.mask
+
+
+class HandedOver(NamedTuple):
+    reset: Any
+    step: Any
+    arguments: tuple[Any, ...]
+    observation: Any
+    reward: Array
+    terminated: Array
+    info: dict[str, Array]
+    mask: Array | None
+
+
+def as_tuples(actions: Any) -> Any:
+    """numba takes no dict, so a Dict space's actions come as a tuple, in the space's order."""
+    if isinstance(actions, dict | tuple):
+        return tuple(map(as_tuples, actions.values() if isinstance(actions, dict) else actions))
+    return actions

@@ -3,12 +3,16 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from tidyrl.core.errors import TidyError
 from tidyrl.core.spec import ActionSpec
 from tidyrl.core.step import Array, Observation
+from tidyrl.support.compiled import compiled
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Stage, When
 
 
 class BadValueError(TidyError):
@@ -30,11 +34,6 @@ def saying_when(when: Callable[[], str]) -> Iterator[None]:
         raise
 
 
-def check_view(spec: ActionSpec, observation: Observation, mask: Array, running: Array) -> None:
-    check_finite(observation, "observation {!r}")
-    check_masks(spec, mask, running)
-
-
 def check_finite(arrays: Observation, what: str) -> None:
     for name, array in arrays.items():
         # The sum of squares is the quickest test, but huge values fail it too.
@@ -45,13 +44,48 @@ def check_finite(arrays: Observation, what: str) -> None:
             raise BadValueError(f"{what.format(name)} is {value} in env row {index[0]}")
 
 
-def check_masks(spec: ActionSpec, mask: Array, running: Array) -> None:
+def checking_finite(arrays: Observation, what: str) -> list[Stage]:
+    return [
+        When(Call(_has_non_finite, array.reshape(-1)), [partial(check_finite, arrays, what)])
+        for array in arrays.values()
+        if array.dtype.kind == "f"
+    ]
+
+
+def checking_view(
+    spec: ActionSpec, observation: Observation, mask: Array, running: Array
+) -> list[Stage]:
     """Every running row needs a legal action in each branch."""
-    if 0 not in mask.tobytes():
-        return
-    for branch, columns in enumerate(spec.slices):
-        stuck = running & ~mask[:, columns].any(axis=1)
-        if stuck.any():
-            raise BadValueError(
-                f"every action is masked in env row {stuck.argmax()}, branch {branch}"
-            )
+    stages, stuck = checking_finite(observation, "observation {!r}"), np.zeros(2, np.int64)
+
+    def refuse() -> None:
+        raise BadValueError(f"every action is masked in env row {stuck[0]}, branch {stuck[1]}")
+
+    if spec.branches:
+        branches = np.array(spec.branches, np.int64)
+        stages.append(When(Call(_find_stuck, mask, branches, running, stuck), [refuse]))
+    return stages
+
+
+@compiled
+def _has_non_finite(values: Array) -> bool:
+    found = False
+    for i in range(len(values)):
+        found |= not np.isfinite(values[i])
+    return found
+
+
+@compiled
+def _find_stuck(mask: Array, branches: Array, running: Array, stuck: Array) -> bool:
+    """Whether a row has no legal action in a branch. The first such pair goes into `stuck`."""
+    start = 0
+    for branch in range(len(branches)):
+        for row in range(len(running)):
+            choice = start
+            while choice < start + branches[branch] and not mask[row, choice]:
+                choice += 1
+            if running[row] and choice == start + branches[branch]:
+                stuck[0], stuck[1] = row, branch
+                return True
+        start += branches[branch]
+    return False

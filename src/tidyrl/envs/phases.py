@@ -1,6 +1,5 @@
 """An episode follows from its number alone, so the number also says which phase it began in."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,16 +8,21 @@ import numpy as np
 from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record
 from tidyrl.core.step import Action, Array, Observation, Step
+from tidyrl.support.compiled import compiled
 
 _EPISODES_PER_PHASE = 2**40
 
 
-def phase_offset(starts: Sequence[int], steps: int) -> int:
+@compiled
+def phase_offset(starts: Array, steps: int) -> int:
     """What is added to the number of an episode that begins now. Phase 0 precedes all `starts`."""
-    return bisect_right(starts, steps) * _EPISODES_PER_PHASE
+    phase = 0
+    while phase < len(starts) and starts[phase] <= steps:
+        phase += 1
+    return phase * _EPISODES_PER_PHASE
 
 
-def past_last_phase(starts: Sequence[int], episodes: Array) -> Array:
+def past_last_phase(starts: Array, episodes: Array) -> Array:
     """Which of these episodes began in a phase that `starts` does not have."""
     return episodes // _EPISODES_PER_PHASE > len(starts)
 

@@ -7,12 +7,16 @@ import numpy as np
 
 from tidyrl.core.protocols import Agent, Env, Policy
 from tidyrl.core.record import Record
-from tidyrl.core.step import LIFE_LOST, RESTARTING, Action, Array, Observation, Step
-from tidyrl.envs.checks import check_finite, check_view, saying_when
+from tidyrl.core.step import Action, Array, Observation, Step
+from tidyrl.envs.checks import checking_finite, checking_view, saying_when
+from tidyrl.envs.drivers import driver_for
+from tidyrl.envs.in_place import StepArrays
 from tidyrl.envs.trace import Trace
 from tidyrl.support.clock import Clock
-
-_FLAGS = (LIFE_LOST, RESTARTING)
+from tidyrl.support.compiled import compiled
+from tidyrl.support.copies import is_any
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Routine, Stage, When
 
 
 class Transition(NamedTuple):
@@ -29,55 +33,131 @@ class Transition(NamedTuple):
 
 
 class Runner:
-    """The episodes in an env's rows. Its caller decides which ones start, and when."""
+    """The episodes in an env's rows. Its caller decides which ones start, and when.
 
-    observation: Observation
-    action_mask: Array
+    Its work is in two lists of stages, `starting` and `stepping`. Training joins those with the
+    agent's stages into one Routine. All other play goes through `start` and `play`.
+    """
 
     def __init__(self, env: Env, trace: Trace | None = None) -> None:
-        self.env, self.clock, self.steps, self.trace = env, Clock(), 0, trace
-        self.episodes = np.zeros(env.num_envs, np.int64)
-        self.lengths = np.zeros(env.num_envs, np.int64)
-        self.returns = np.zeros(env.num_envs)
-        self.running = np.zeros(env.num_envs, bool)
+        rows = env.num_envs
+        self.env, self.clock, self.trace = env, Clock(), trace
+        self.now, self.step_count = StepArrays(env.spec, rows), np.zeros(1, np.int64)
+        self.episodes, self.lengths = np.zeros((2, rows), np.int64)
+        self.returns, self.running = np.zeros(rows), np.zeros(rows, bool)
+        totals = {"return": self.returns, "length": self.lengths}
+        self.driver = driver_for(env, self.now, totals, trace)
+        self.starting, self.stepping = self._starting(), self._stepping()
+        self._start, self._step = Routine(self.starting), Routine(self.stepping)
+
+    @property
+    def steps(self) -> int:
+        """Those of all rows together."""
+        return self.step_count.item()
+
+    @steps.setter
+    def steps(self, steps: int) -> None:
+        self.step_count[0] = steps
+
+    @property
+    def observation(self) -> Observation:
+        return self.driver.view[0]
+
+    @property
+    def action_mask(self) -> Array:
+        return self.driver.view[1]
+
+    def _starting(self) -> list[Stage]:
+        """They start `now.next_episodes` in the rows `now.starting`."""
+        now, trace = self.now, self.trace
+        tallies = (self.episodes, self.lengths, self.returns, self.running, now.first)
+        stages = [
+            *self.driver.resetting,
+            Call(_begin, now.starting, now.next_episodes, *tallies),
+            *checking_view(self.env.spec.action, now.observation, now.action_mask, now.starting),
+        ]
+        if trace:
+            stages += trace.adding([now.action_mask, *now.observation.values()])
+            stages.append(trace.seeing(self.step_count))
+        return stages
+
+    def _stepping(self) -> list[Stage]:
+        """They take `now.action`."""
+        now, trace = self.now, self.trace
+        outcome = (now.reward, now.terminated, now.truncated, now.restarting)
+        tallies = (self.step_count, self.lengths, self.returns, self.running, now.done, now.first)
+        stages = [
+            self.clock.lapping("acting"),
+            *self.driver.stepping,
+            self.clock.lapping("env"),
+            Call(_count, *outcome, *tallies),
+        ]
+        if trace:
+            seen = (now.reward, now.terminated, now.done, now.action_mask)
+            stages += [*trace.adding(now.action), trace.acting(self.step_count)]
+            stages += trace.adding([*seen, *now.observation.values()])
+        stages.append(When(Call(is_any, now.done), self.driver.reporting))
+        if trace:
+            stages.append(trace.seeing(self.step_count))
+        stages += checking_view(
+            self.env.spec.action, now.observation, now.action_mask, self.running
+        )
+        return stages + checking_finite({"reward": now.reward}, "the {}")
 
     def start(self, rows: Array, episodes: Array) -> None:
-        self.observation, self.action_mask = self.env.reset(rows, episodes)
-        self.episodes, self.running = np.where(rows, episodes, self.episodes), self.running | rows
-        self.returns[rows] = self.lengths[rows] = 0
-        check_view(self.env.spec.action, self.observation, self.action_mask, rows)
-        if self.trace:
-            self.trace.saw(self.steps, (self.action_mask, *self.observation.values()))
+        self.now.starting[:], self.now.next_episodes[:] = rows, episodes
+        self._start.run()
 
     def play(self, agent: Agent) -> Iterator[Transition]:
         """Until no row is running. Rows may be started between any two steps."""
-        lap, spec = self.clock.lap, self.env.spec.action
-        while count := self.running.tobytes().count(1):
-            before = (self.episodes, self.running, self.observation, self.action_mask)
-            action = agent.choose(self.observation, self.action_mask, self.lengths == 0)
-            lap("acting")
-            step, record = self.env.step(action)
-            lap("env")
-            self.observation, self.action_mask = step.observation, step.action_mask
-            self.steps += count
-            self.returns += step.reward
-            self.lengths += self.running
-            if RESTARTING in step.info:
-                self.lengths -= step.info[RESTARTING]
-                self.steps -= int(step.info[RESTARTING].sum())
-            results = {}
-            if 1 in (done := step.done).tobytes():
-                self.running = self.running & ~done
-                columns = {"return": self.returns, "length": self.lengths, **step.info}
-                results = {name: each[done] for name, each in columns.items() if name not in _FLAGS}
-            if self.trace:
-                seen = (step.reward, step.terminated, done, step.action_mask)
-                self.trace.acted(self.steps, action)
-                self.trace.saw(self.steps, (*seen, *step.observation.values(), *results.values()))
-            check_view(spec, step.observation, step.action_mask, self.running)
-            check_finite({"reward": step.reward}, "the {}")
-            agent.observe(step)
-            yield Transition(*before, step, record, results)
+        driver = self.driver
+        while is_any(self.running):
+            before = (self.episodes.copy(), self.running.copy(), *driver.view)
+            self.now.choose(agent.choose(*before[2:], self.now.first.copy()))
+            self._step.run()
+            agent.observe(step := driver.step)
+            results = driver.take_results()
+            yield Transition(*before, step, driver.take_record(), results[0] if results else {})
+
+
+@compiled
+def _begin(
+    starting: Array,
+    next_episodes: Array,
+    episodes: Array,
+    lengths: Array,
+    returns: Array,
+    running: Array,
+    first: Array,
+) -> None:
+    for row in range(len(starting)):
+        if starting[row]:
+            episodes[row], lengths[row], returns[row] = next_episodes[row], 0, 0
+            running[row] = True
+        first[row] = lengths[row] == 0
+
+
+@compiled
+def _count(
+    reward: Array,
+    terminated: Array,
+    truncated: Array,
+    restarting: Array,
+    steps: Array,
+    lengths: Array,
+    returns: Array,
+    running: Array,
+    done: Array,
+    first: Array,
+) -> None:
+    for row in range(len(running)):
+        taken = np.int64(running[row]) - np.int64(restarting[row])
+        steps[0] += taken
+        lengths[row] += taken
+        returns[row] += reward[row]
+        done[row] = terminated[row] or truncated[row]
+        running[row] = running[row] and not done[row]
+        first[row] = lengths[row] == 0
 
 
 class PolicyAgent:

@@ -9,11 +9,16 @@ from collections.abc import Callable, Sequence
 from itertools import count, islice
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.checks import EnvStoppedError
+from tidyrl.envs.in_place import EnvStages, StepArrays, stages_of
 from tidyrl.support.children import NewChildren
+from tidyrl.support.copies import add
+from tidyrl.support.native import Call
 
 # Set while an env is made: a number that no other live copy of this run has.
 INDEX_VARIABLE = "TIDYRL_ENV_INDEX"
@@ -56,6 +61,8 @@ class Watched:
     ) -> None:
         self.children = NewChildren() if ends_children else None
         self.num_envs, self.timeout, self.calls, self.busy = num_envs, timeout, 0, False
+        # How often its stages have begun or ended, which is odd while they run.
+        self.native_calls = np.zeros(1, np.int64)
         free = (n for n in count(Indices.first, Indices.stride) if n not in _indices_in_use)
         self.indices = list(islice(free, num_envs))
         _indices_in_use.update(self.indices)
@@ -77,6 +84,14 @@ class Watched:
 
     def step(self, action: Action) -> tuple[Step, Record]:
         return self._call(self.env.step, action)
+
+    def in_place(self, now: StepArrays) -> EnvStages | None:
+        if not (own := stages_of(self.env, now)):
+            return None
+        mark = Call(add, self.native_calls, 1)
+        return own._replace(
+            resetting=[mark, *own.resetting, mark], stepping=[mark, *own.stepping, mark]
+        )
 
     def render(self, row: int) -> Array | None:
         return self._call(self.env.render, row)
@@ -113,9 +128,10 @@ class Watched:
 
     def look(self, seconds: float) -> None:
         """From another thread, this long after its last look."""
-        index = Cursor.at[0]
-        last, self.place = self.place, (self.calls, index)
-        stalled = self.busy and self.place == last and index in self.indices
+        native_calls = self.native_calls.item()
+        busy, index = (True, self.indices[0]) if native_calls % 2 else (self.busy, Cursor.at[0])
+        last, self.place = self.place, (self.calls + native_calls, index)
+        stalled = busy and self.place == last and index in self.indices
         self.waited = self.waited + seconds if stalled else 0
         if self.waited < self.timeout:
             return

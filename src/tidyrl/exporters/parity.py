@@ -19,6 +19,7 @@ from tidyrl.models.actor import Actor
 from tidyrl.runtime.interface import METADATA_KEY
 from tidyrl.runtime.player import Player
 from tidyrl.support.plugins import Named
+from tidyrl.support.routine import Routine
 
 ROWS, STEPS = 4, 200
 TOLERANCE = 1e-4
@@ -42,7 +43,7 @@ def check_parity(
     with saying_when(lambda: "In checking the export"):
         runner.start(np.ones(env.num_envs, bool), np.arange(env.num_envs))
         for transition in islice(runner.play(_Both(graph, model, env, filters)), STEPS):
-            ranges.add(transition.observation)
+            Routine(ranges.adding(transition.observation)).run()
     return ranges.state_dict()
 
 

@@ -28,12 +28,18 @@ class Noise(Protocol):
     def standard_normal(self, size: tuple[int, ...], dtype: Any = ...) -> Array: ...
 
 
+def room_for_noise(spec: ActionSpec, rows: int) -> tuple[Array, Array]:
+    """Arrays for what `Distribution.draw` takes. A hurdle is two more choices for each value."""
+    choices, values = spec.choices + 2 * len(spec.whole), len(spec.low)
+    return np.zeros((rows, choices)), np.zeros((rows, values), np.float32)
+
+
 def draw_noise(rng: Noise, spec: ActionSpec, rows: int) -> tuple[Array, Array]:
-    """What `Distribution.draw` takes. A hurdle is two more choices for each value."""
-    choices, values = (rows, spec.choices + 2 * len(spec.whole)), (rows, len(spec.low))
-    gumbel = rng.gumbel(size=choices) if choices[1] else np.empty(choices)
-    normal = rng.standard_normal(values, np.float32) if spec.low else np.empty(values, np.float32)
-    return gumbel, normal
+    gumbel, normal = room_for_noise(spec, rows)
+    return (
+        rng.gumbel(size=gumbel.shape) if gumbel.size else gumbel,
+        rng.standard_normal(normal.shape, np.float32) if normal.size else normal,
+    )
 
 
 class Distribution(NamedTuple):

@@ -1,20 +1,45 @@
 """Where the time goes."""
 
-from collections import defaultdict
 from time import perf_counter
+
+import numpy as np
+
+from tidyrl.core.step import Array
+from tidyrl.support.compiled import compiled
+from tidyrl.support.native import Call, ticks
+
+ACTIVITIES = ("env", "acting", "update", "waiting")
 
 
 class Clock:
-    """A stopwatch whose every lap is put down to an activity."""
+    """A stopwatch whose every lap is put down to an activity. Compiled code can end a lap too."""
 
     def __init__(self) -> None:
+        # Those of each activity, and last the counter's reading when the present lap began.
+        self._ticks = np.zeros(len(ACTIVITIES) + 1, np.int64)
         self.start()
 
     def start(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-        self.last = perf_counter()
+        self.lap("waiting")
+        self._ticks[:-1], self._started = 0, perf_counter()
 
     def lap(self, activity: str) -> None:
-        now = perf_counter()
-        self.seconds[activity] += now - self.last
-        self.last = now
+        _lap(self._ticks, ACTIVITIES.index(activity))
+
+    def lapping(self, activity: str) -> Call:
+        return Call(_lap, self._ticks, ACTIVITIES.index(activity))
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Of each activity that has had a lap. The time since `start` shows how long a tick is."""
+        _lap(counts := self._ticks.copy(), ACTIVITIES.index("waiting"))
+        tick = (perf_counter() - self._started) / max(sum(counts[:-1].tolist()), 1)
+        laps = zip(ACTIVITIES, self._ticks.tolist(), strict=False)
+        return {activity: count * tick for activity, count in laps if count}
+
+
+@compiled
+def _lap(counts: Array, activity: int) -> None:
+    now = ticks()
+    counts[activity] += max(now - counts[-1], 0)
+    counts[-1] = now

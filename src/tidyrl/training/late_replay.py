@@ -94,9 +94,7 @@ class LateReplay:
 def _replays(env: Env, episode: State) -> bool:
     """In the env's first row."""
     state = {name: array.repeat(env.num_envs, array.ndim // 2) for name, array in episode.items()}
-    return (
-        not ActionLog(env.num_envs).replay(Runner(env), state, np.arange(env.num_envs) == 0).any()
-    )
+    return not ActionLog(Runner(env)).replay(state, np.arange(env.num_envs) == 0).any()
 
 
 def _saved_episodes(folder: Path) -> Iterator[State]:

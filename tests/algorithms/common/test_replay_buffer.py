@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.replay_buffer import ReplayBuffer
-from tidyrl.core.step import LIFE_LOST, Action
+from tidyrl.core.step import Action
 from tidyrl.envs.filters.chain import stacked_frames
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
+from tidyrl.support.routine import Routine
 from tidyrl.support.state import load_state, pieces_named, save_state
 
 
@@ -19,22 +20,24 @@ class Filler:
     def __init__(self, env, size, frames=1, lives=0):
         self.buffer = ReplayBuffer(env.spec, size, env.num_envs, frames)
         self.rng, self.lives, self.collector = np.random.default_rng(0), lives, Collector(env)
-        self.episodes, self.running = [], {}
+        self.episodes, self.running, self.now = [], {}, self.collector.runner.now
+        self.begin = Routine(self.buffer.beginning(self.now))
+        self.add = Routine(self.buffer.adding(self.now))
 
     def fill(self, steps):
         self.collector.collect(self, steps)
         return self.buffer
 
     def choose(self, observation, action_mask, first):
-        self.buffer.begin(first, observation, action_mask)
+        self.begin.run()
         for row in np.flatnonzero(first):
             self.episodes.append(self.running.setdefault(row, []))
         self.before = observation
         return Action.choice((self.rng.random(action_mask.shape) * action_mask).argmax(axis=1))
 
     def observe(self, step):
-        lost = self.rng.random(len(step.done)) < self.lives
-        self.buffer.add(step._replace(info=step.info | {LIFE_LOST: lost}))
+        self.now.life_lost[:] = lost = self.rng.random(len(step.done)) < self.lives
+        self.add.run()
         for row, episode in list(self.running.items()):
             seen = (key(each, row) for each in (self.before, step.observation))
             ended = step.terminated[row] or lost[row]

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.algorithms.common.replay_buffer import ReplayBuffer
 from tidyrl.core.requirements import Requirement, requirements_of
-from tidyrl.core.step import Action, Step
+from tidyrl.envs.in_place import StepArrays
+from tidyrl.support.routine import Routine
 
 THROTTLE = ("task=gym", "env.id=pitfalls:Throttle", "env.metrics=[heat_sum,used,gentle]")
 PPO = ("train.total_steps=16000", "ppo.rollout_steps=16", "ppo.epochs=4", "model.hidden=[16]")
@@ -53,13 +54,14 @@ def test_a_bound_on_a_cost_at_each_step_is_not_held_against_its_last_value(proje
 def test_a_buffer_charges_every_step_its_episodes_cost_also_after_a_resume():
     spec = toy_env("Counter").spec
     buffer, again = (ReplayBuffer(spec, 300, 1, costs=1) for _ in range(2))
-    seen = {name: np.zeros((1, *array.shape)) for name, array in spec.observations.items()}
-    row, mask = np.ones(1, bool), np.ones((1, spec.action.choices), bool)
-    step = Step(Action.choice([0]), seen, mask, np.ones(1), ~row, ~row, {})
+    now = StepArrays(spec, 1)
+    now.first[:], now.reward[:] = True, 1
+    begin, add = Routine(buffer.beginning(now)), Routine(buffer.adding(now))
     for episode in range(400):
-        buffer.begin(row, seen, mask)
+        begin.run()
         for end in (0, 0, episode):
-            buffer.add(step, Costs(np.array([[0.5]]), np.array([[end]])))
+            add.run()
+            buffer.add_costs(now.first, Costs(np.array([[0.5]]), np.array([[end]])))
     again.load_state_dict(buffer.state_dict())
     buffer.prices[:] = again.prices[:] = 2
     ours, theirs = (

@@ -12,52 +12,56 @@ from scipy import stats
 
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.advantages import advantage_change, estimate_advantages
+from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.held_noise import HeldNoise
 from tidyrl.algorithms.ppo.adaptive_lr import AdaptiveLR
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.compiler.noise import RowNoise
-from tidyrl.core.spec import ActionPart, ActionSpec
+from tidyrl.core.spec import ActionPart, ActionSpec, EnvSpec
 from tidyrl.models.hurdle import HurdleHeads
 from tidyrl.models.value_scale import ValueScale
+from tidyrl.support.routine import Routine
 
 PARTS = ("ppo.noise_repeat=16", "model.normalise_values=true", "model.critic_norm=true")
 ORDER = ("task=gym", "env.id=ailing:Order", "model.hurdle=true")
 
 
 def held_noise(rows, warm_start=False):
-    runner = SimpleNamespace(steps=0, returns=np.zeros(rows))
-    spec = SimpleNamespace(action=ActionSpec(low=(-1,), high=(1,)))
-    collector = SimpleNamespace(spec=spec, runner=runner, num_envs=rows)
-    return HeldNoise(Setup(None, collector, warm_start=warm_start), 4)
+    """With its runner, and what shows it a step."""
+    spec = EnvSpec({}, ActionSpec(low=(-1,), high=(1,)))
+    collector = Collector(SimpleNamespace(spec=spec, num_envs=rows))
+    noise = RowNoise(np.random.default_rng(1), rows)
+    held = HeldNoise(Setup(None, collector, warm_start=warm_start), noise, 4)
+    return held, collector.runner, Routine(held.noting).run
 
 
 def test_held_noise_is_normal_and_lasts_as_long_as_zetas_law_says():
-    held, noise = held_noise(4000), RowNoise(np.random.default_rng(1), 4000)
-    draws = np.hstack([held.for_step(noise).standard_normal((4000, 1)) for _ in range(6)])
+    held, draws = held_noise(4000)[0], np.zeros((4000, 6))
+    for step in range(6):
+        held.draw()
+        draws[:, step] = held.draws[1][:, 0]
     lasted = np.bincount((draws == draws[:, :1]).sum(axis=1), minlength=6)[1:] / 4000
     assert lasted == pytest.approx([0.598, 0.212, 0.115, 0.075, 0], abs=0.02)
     assert stats.kstest(draws[:, -1], "norm").pvalue > 0.01
 
 
 def test_noise_is_held_at_first_and_while_most_episodes_find_nothing():
-    assert held_noise(1).is_due
-    held = held_noise(10, warm_start=True)
-    all_end = SimpleNamespace(done=np.ones(10, bool), reward=np.zeros(10))
+    assert held_noise(1)[0].is_due
+    held, runner, note = held_noise(10, warm_start=True)
     assert not held.is_due
-    held.runner.returns[:] = [-200] * 9 + [-150]
-    held.note(all_end)
+    runner.now.done[:], runner.returns[:] = True, [-200] * 9 + [-150]
+    note()
     assert held.is_due
-    held.runner.returns[:] = -100
-    held.note(all_end)
+    runner.returns[:] = -100
+    note()
     assert not held.is_due
 
 
 @pytest.mark.parametrize(("rewarded", "is_due"), [(1, True), (2, False)])
 def test_noise_is_held_only_while_rewards_are_scarce(rewarded, is_due):
-    step = SimpleNamespace(done=np.zeros(100, bool), reward=rewarded - np.arange(100))
-    held = held_noise(100)
-    held.runner.steps = 1500
-    held.note(step)
+    held, runner, note = held_noise(100)
+    runner.steps, runner.now.reward[:] = 1500, rewarded - np.arange(100)
+    note()
     assert held.is_due == is_due
 
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.acting import CompiledPolicy
+from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.rollout import Batch
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.algorithms.ppo.ppo import PPO
@@ -69,7 +70,7 @@ def both(spec, model, config):
     pair = []
     for mode in ("compiled", "torch"):
         rng, network = np.random.default_rng(0), ActorCritic(spec, model)
-        collector = SimpleNamespace(spec=spec, num_envs=1)
+        collector = Collector(SimpleNamespace(spec=spec, num_envs=1))
         pair.append(PPO(config, Setup(network, collector, compiler=Compiler(mode))))
         for parameter in network.parameters():
             parameter.data += torch.tensor(rng.normal(0, 0.1, parameter.shape))

@@ -45,7 +45,7 @@ def test_updates_are_those_of_plain_torch(fast, activation):
         each.data += torch.tensor(rng.normal(0, 0.05, each.shape))
     model.head.bias.data[-1] = 2  # About half are past the limit of log_std.
     batch = next(learner.replay.buffer.minibatches(1, 70, rng, 0.9, 2))
-    learner.replay.minibatches = lambda explore, watch: [batch]
+    learner.replay.minibatches = lambda explore: [batch]
     actor, critics, targets = reference = networks(model, learner.targets)
     before, after = (
         torch.tensor(each["obs"]) for each in (batch.observation, batch.next_observation)

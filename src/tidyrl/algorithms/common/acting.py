@@ -51,8 +51,8 @@ class Sampler:
 
     def __init__(self, compiler: Compiler, model: ActorCritic) -> None:
         self.model = model
-        self.sample: Callable[..., Any] = compiler.function(self._sample)
-        self.value: Callable[..., Array] = compiler.function(self._value)
+        self.sample: Any = compiler.function(self._sample)
+        self.value: Any = compiler.function(self._value)
 
     def decide(self, observation: Observation, mask: Array, memory: Array, rng: Noise) -> Decision:
         noise = draw_noise(rng, self.model.spec.action, len(mask))

@@ -5,9 +5,7 @@ so those are all that a checkpoint needs. A running hash of what came back tells
 replay really arrived at the same place.
 """
 
-from collections import deque
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -18,72 +16,108 @@ from tidyrl.core.seeding import stream
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.runner import Runner
 from tidyrl.support.compiled import compiled
+from tidyrl.support.copies import Tape, add
+from tidyrl.support.native import Call, bytes_of
+from tidyrl.support.routine import Routine, Stage
 
 _ODD_MULTIPLIER = 2654435761
 # The rows whose last finished episode is kept.
 WATCHED_ROWS = 8
+_FINISHED = np.dtype([(name, np.int64) for name in ("episode", "hash", "length", "end")])
 
 
 class ActionLog:
-    """The actions since the oldest running episode began, and a hash of what each row has seen."""
+    """The actions since the oldest running episode began, and a hash of what each row has seen.
 
-    def __init__(self, num_envs: int) -> None:
-        self.hashes = np.zeros(num_envs, np.uint32)
-        self.actions: deque[Action] = deque()
-        self.all_rows = np.ones(num_envs, bool)
-        # By row: its last finished episode's number and hash, and all rows' actions, latest first.
-        self._finished: dict[int, tuple[int, int, list[Action]]] = {}
+    Its stages follow the runner's: `extending` after a step, `finishing` where that ended any
+    episodes, and `beginning` after a start.
+    """
 
-    def begin(self, rows: Array, runner: Runner) -> None:
-        """The runner has just started these rows."""
-        _mix(self.hashes, rows, 0, *_bytes_of(runner.action_mask, *runner.observation.values()))
-        for _ in range(len(self.actions) - runner.lengths.max()):
-            self.actions.popleft()
+    def __init__(self, runner: Runner) -> None:
+        now, rows = runner.now, runner.env.num_envs
+        self.runner, self.hashes = runner, np.zeros(rows, np.uint32)
+        # A time counts steps of all rows at once. No running episode began before `oldest`.
+        self._time, self._oldest = np.zeros((2, 1), np.int64)
+        # Each watched row's last finished episode. Its length is 0 while there is none.
+        self._finished = np.zeros(min(rows, WATCHED_ROWS), _FINISHED)
+        # The actions that the tape has handed over, in blocks, and the time of the first.
+        self._blocks, self._first = list[dict[str, Array]](), 0
+        all_rows = np.ones(rows, bool)
+        self._tape = Tape(now.action._asdict(), all_rows, on_full=self._take_from_tape)
 
-    def extend(self, step: Step) -> None:
-        self.actions.append(step.action)
-        seen = _bytes_of(step.reward, step.done, step.action_mask, *step.observation.values())
-        _mix(self.hashes, self.all_rows, _ODD_MULTIPLIER, *seen)
+        view = (now.action_mask, *now.observation.values())
+        self.beginning = self._mixing(now.starting, 0, view)
+        self.beginning.append(Call(_note_oldest, self._oldest, self._time, runner.lengths))
+        self.extending = [*self._tape.appending, Call(add, self._time, 1)]
+        self.extending += self._mixing(all_rows, _ODD_MULTIPLIER, (now.reward, now.done, *view))
+        ended = (now.done, runner.episodes, self.hashes, runner.lengths)
+        self.finishing = [Call(_note_finished, self._finished, self._time, *ended)]
 
-    def finish(self, rows: Array, runner: Runner) -> None:
-        """The episodes in these rows have just ended."""
-        for row in rows[:WATCHED_ROWS].nonzero()[0].tolist():
-            actions = list(islice(reversed(self.actions), int(runner.lengths[row])))
-            self._finished[row] = (int(runner.episodes[row]), int(self.hashes[row]), actions)
+    def _mixing(self, rows: Array, carry: int, arrays: Sequence[Array]) -> list[Stage]:
+        """A row is hashed as little-endian 32-bit words, each times a random odd number."""
+        parts = [bytes_of(array) for array in arrays if array.size]
+        words = -(-sum(part.shape[1] for part in parts) // 4)
+        odd = stream(0, "row hash").integers(2**32, size=words, dtype=np.uint32) | 1
+        weights = (odd[:, None] << np.array([0, 8, 16, 24], np.uint32)).ravel()
+        stages: list[Stage] = []
+        for part in parts:
+            stages.append(Call(_mix, self.hashes, rows, 1 if stages else carry, part, weights))
+            weights = weights[part.shape[1] :]
+        return stages
+
+    def _take_from_tape(self) -> None:
+        """It also drops the blocks that no running or kept episode reaches."""
+        self._blocks += self._tape.take()
+        kept = self._finished[self._finished["length"] > 0]
+        needed = min([*self._oldest, *(kept["end"] - kept["length"])])
+        while self._blocks:
+            steps = len(self._blocks[0]["discrete"]) // len(self.hashes)
+            if self._first + steps > needed:
+                break
+            self._first += steps
+            del self._blocks[0]
+
+    def _actions(self, start: int, end: int, rows: slice) -> dict[str, Array]:
+        """Those between two times, as [T, N, ...]."""
+        self._take_from_tape()
+        count, actions = len(self.hashes), {}
+        for name, like in self.runner.now.action._asdict().items():
+            blocks = [like[:0], *(block[name] for block in self._blocks)]
+            steps = [each.reshape(len(each) // count, *like.shape)[:, rows] for each in blocks]
+            actions[name] = np.concatenate(steps)[start - self._first : end - self._first]
+        return actions | {"discrete": actions["discrete"].astype(np.int32)}
 
     def finished(self) -> Iterator[State]:
         """Each episode that is kept, as a state of one row for `replay`."""
-        for row, (episode, hash_, latest_first) in self._finished.items():
-            actions = latest_first[::-1]
-            yield {
-                "episodes": np.array([episode]),
-                "lengths": np.array([len(actions)]),
-                "hashes": np.array([hash_], np.uint32),
-                "discrete": np.array([each.discrete[row : row + 1] for each in actions], np.int32),
-                "continuous": np.array([each.continuous[row : row + 1] for each in actions], "f4"),
-            }
+        for row, (episode, hash_, length, end) in enumerate(self._finished.tolist()):
+            if length:
+                yield {
+                    "episodes": np.array([episode]),
+                    "lengths": np.array([length]),
+                    "hashes": np.array([hash_], np.uint32),
+                    **self._actions(end - length, end, slice(row, row + 1)),
+                }
 
     def state_dict(self) -> State:
-        return {
-            "hashes": self.hashes.copy(),
-            "discrete": np.array([action.discrete for action in self.actions], np.int32),
-            "continuous": np.array([action.continuous for action in self.actions], np.float32),
-        }
+        actions = self._actions(self._oldest.item(), self._time.item(), slice(None))
+        return {"hashes": self.hashes.copy(), **actions}
 
-    def replay(self, runner: Runner, state: State, rows: Array) -> Array:
+    def replay(self, state: State, rows: Array) -> Array:
         """Bring these rows to a saved state, and return those that diverged.
 
         Each row starts as many steps before the end as its episode is long.
         """
-        longest = len(state["discrete"])
+        runner, longest = self.runner, len(state["discrete"])
+        begin, extend = Routine(self.beginning), Routine(self.extending)
+        self.hashes[:], self._oldest[:] = 0, self._time
         for time in range(longest + 1):
             if (starting := rows & (state["lengths"] == longest - time)).any():
                 runner.start(starting, state["episodes"])
-                self.begin(starting, runner)
+                begin.run()
             if time < longest:
-                action = Action(state["discrete"][time].astype(np.int64), state["continuous"][time])
-                for transition in islice(runner.play(_Repeating(action)), 1):
-                    self.extend(transition.step)
+                action = Action(state["discrete"][time], state["continuous"][time])
+                for _ in islice(runner.play(_Repeating(action)), 1):
+                    extend.run()
         return rows & (self.hashes != state["hashes"])
 
 
@@ -97,33 +131,31 @@ class _Repeating(NamedTuple):
         pass
 
 
-def _bytes_of(*arrays: Array) -> tuple[bytes, Array, Array]:
-    """The arrays' bytes end to end, the width of each one's rows, and a weight for each column."""
-    data = [array.tobytes() for array in arrays]
-    return b"".join(data), *_columns(tuple(map(len, data)), len(arrays[0]))
-
-
-@lru_cache
-def _columns(sizes: tuple[int, ...], rows: int) -> tuple[Array, Array]:
-    """A row is hashed as little-endian 32-bit words, each times a random odd number."""
-    widths = np.array(sizes) // rows
-    odd = stream(0, "row hash").integers(2**32, size=-(-widths.sum() // 4), dtype=np.uint32) | 1
-    return widths, (odd[:, None] << np.array([0, 8, 16, 24], np.uint32)).ravel()
+@compiled
+def _note_oldest(oldest: Array, time: Array, lengths: Array) -> None:
+    longest = 0
+    for row in range(len(lengths)):
+        longest = max(longest, lengths[row])
+    oldest[0] = max(oldest[0], time[0] - longest)
 
 
 @compiled
-def _mix(
-    hashes: Array, rows: Array, carry: int, data: bytes, widths: Array, weights: Array
+def _note_finished(
+    finished: Array, time: Array, done: Array, episodes: Array, hashes: Array, lengths: Array
 ) -> None:
+    for row in range(len(finished)):
+        if done[row]:
+            kept = finished[row]
+            kept.episode, kept.hash = episodes[row], hashes[row]
+            kept.length, kept.end = lengths[row], time[0]
+
+
+@compiled
+def _mix(hashes: Array, rows: Array, carry: int, data: Array, weights: Array) -> None:
     """In the chosen rows: hash = hash * carry + the weighted sum of the row's bytes."""
-    values = np.frombuffer(data, np.uint8)
     for row in range(len(hashes)):
         if rows[row]:
-            total, column = np.uint32(hashes[row] * carry), 0
-            for width in widths:
-                start = np.uint64(column * len(hashes) + row * width)
-                for i in range(np.uint64(width)):
-                    weight = weights[np.uint64(column) + i]
-                    total = np.uint32(total + np.uint32(values[start + i] * weight))
-                column += width
+            total = np.uint32(hashes[row] * carry)
+            for i in range(data.shape[1]):
+                total = np.uint32(total + np.uint32(data[row, i] * weights[i]))
             hashes[row] = total

@@ -7,6 +7,7 @@ from tidyrl.core import sums
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
 from tidyrl.support.compiled import compiled
+from tidyrl.support.native import Call
 
 
 def estimate_advantages(
@@ -84,15 +85,33 @@ class RewardScaler:
         self.moments = np.zeros(3)  # of the discounted return: count, sum, sum of squares
 
     def __call__(self, reward: Array, ended: Array, gamma: float) -> Array:
-        carried = np.full(reward.shape, float(gamma))
-        carried[1:] *= ~ended[:-1]
-        returns = discounted_sums(reward, carried, self.discounted)
-        self.discounted = returns[-1] * ~ended[-1]
-        self.moments += (returns.size, sums.total(returns), sums.total(np.square(returns)))
+        _pool_returns(
+            self.moments, self.discounted, reward.astype(float), ended, float(gamma), np.inf
+        )
         return reward / reward_unit(self.moments)
+
+    def noting(self, reward: Array, ended: Array, gamma: float, limit: float) -> Call:
+        """The stage that takes note of one step, whose rewards count up to the size `limit`."""
+        step = (reward[None], ended[None], float(gamma), float(limit))
+        return Call(_pool_returns, self.moments, self.discounted, *step)
 
     def state_dict(self) -> State:
         return {"discounted": self.discounted.copy(), "moments": self.moments.copy()}
 
     def load_state_dict(self, state: State) -> None:
-        self.discounted, self.moments = state["discounted"].copy(), state["moments"].copy()
+        self.discounted[:], self.moments[:] = state["discounted"], state["moments"]
+
+
+@compiled
+def _pool_returns(
+    moments: Array, discounted: Array, reward: Array, ended: Array, gamma: float, limit: float
+) -> None:
+    total, squares = 0.0, 0.0
+    for t in range(len(reward)):
+        for row in range(reward.shape[1]):
+            value = min(max(reward[t, row], -limit), limit) + gamma * discounted[row]
+            total, squares = total + value, squares + value * value
+            discounted[row] = 0 if ended[t, row] else value
+    moments[0] += reward.size
+    moments[1] += total
+    moments[2] += squares

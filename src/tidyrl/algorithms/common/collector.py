@@ -1,7 +1,7 @@
 """An agent living through one numbered training episode after another."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from tidyrl.core.step import Array
 from tidyrl.envs.phases import past_last_phase, phase_offset
 from tidyrl.envs.runner import Runner, Transition
 from tidyrl.envs.trace import Trace
+from tidyrl.support.compiled import compiled
+from tidyrl.support.copies import copying, is_any
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Routine, Stage, When
 
 # Staggered rows fall into this many groups.
 GROUPS = 4
@@ -27,32 +31,63 @@ class Collector:
 
     def __init__(self, env: Env, phase_starts: Sequence[int] = (), replays: bool = True) -> None:
         """Unless the env `replays`, the running episodes are restarted when a state is loaded."""
-        self.replays = replays
-        self.spec, self.num_envs, self.phase_starts = env.spec, env.num_envs, phase_starts
-        self.trace = Trace()
-        self.runner, self.log = Runner(env, self.trace), ActionLog(env.num_envs)
+        self.replays, self.phase_starts = replays, np.array(phase_starts, np.int64)
+        self.spec, self.num_envs, self.trace = env.spec, env.num_envs, Trace()
+        self.runner = runner = Runner(env, self.trace)
+        self.log, now = ActionLog(runner), runner.now
         self.started = np.zeros(env.num_envs, np.int64)  # how many episodes each row has begun
         self.ranges: Ranges | None = None
         # How many episodes had to be restarted, because their replay diverged.
         self.diverged = 0
-        self._record, self._finished = Record(), list[Mapping[str, Array]]()
+        self._finished = list[Mapping[str, Array]]()
+        numbers = (now.next_episodes, self.started, self.phase_starts, runner.step_count)
+        # They start the next episode in the rows `now.starting`.
+        self._restarting = [
+            Call(_number_episodes, now.starting, *numbers),
+            *runner.starting,
+            *self.log.beginning,
+        ]
 
     def collect(self, agent: Agent, steps: int) -> None:
-        """Take this many steps in every row."""
+        """Take this many steps in every row, with an agent that is written in Python."""
+        self._agent = agent
+        self.run(self._with_agent, steps)
+
+    @cached_property
+    def _with_agent(self) -> Routine:
+        runner = self.runner
+
+        def choose() -> None:
+            runner.now.choose(self._agent.choose(*runner.driver.view, runner.now.first.copy()))
+
+        return self.routine([choose], [lambda: self._agent.observe(runner.driver.step)])
+
+    def routine(self, choosing: Sequence[Stage], observing: Sequence[Stage]) -> Routine:
+        """One step of all rows, for an agent whose stages work on `runner.now`."""
+        runner, log, now = self.runner, self.log, self.runner.now
+        ending = [
+            *log.finishing,
+            *copying(now.starting, now.done),
+            *self._restarting,
+            runner.clock.lapping("env"),
+        ]
+        return Routine(
+            [
+                *(self.ranges.adding(now.observation) if self.ranges else ()),
+                *choosing,
+                *runner.stepping,
+                *observing,
+                *log.extending,
+                When(Call(is_any, now.done), [runner.clock.lapping("acting"), *ending]),
+            ]
+        )
+
+    def run(self, routine: Routine, steps: int) -> None:
         self.runner.clock.lap("update")
         if not self.started[0]:
             self._restart(np.ones(self.num_envs, bool))
-        for transition in islice(self.runner.play(agent), steps):
-            self.log.extend(transition.step)
-            if self.ranges:
-                self.ranges.add(transition.observation)
-            if transition.record.totals:
-                self._record |= transition.record
-            if transition.results:
-                self._finished.append(transition.results)
-                self.log.finish(done := transition.step.done, self.runner)
-                self._restart(done)
-                self.runner.clock.lap("env")
+        routine.repeat(steps)
+        self.runner.clock.lap("acting")
 
     def stagger(self, steps: int) -> None:
         """Drop the first episode of group g's rows, if it has now lasted g times `steps`.
@@ -70,25 +105,22 @@ class Collector:
         episodes = self.started + phase_offset(self.phase_starts, self.runner.steps)
         self.started += 1
         self.runner.start(np.ones(self.num_envs, bool), np.full(self.num_envs, episodes.max()))
-        self.log.begin(self.runner.running, self.runner)
+        Routine(self.log.beginning).run()
+        note_step = Routine([*self.log.extending, *self.log.finishing])
         for transition in self.runner.play(agent):
-            self.log.extend(transition.step)
+            note_step.run()
             if transition.results:
-                self.log.finish(transition.step.done, self.runner)
                 self._finished.append(transition.results)
             yield transition
 
     def take_record(self) -> Record:
         """What the env and its finished episodes have reported since the last call."""
-        record = self._record | episode_record(self._finished)
-        self._record, self._finished = Record(), []
-        return record
+        driver, finished, self._finished = self.runner.driver, self._finished, []
+        return driver.take_record() | episode_record(finished + driver.take_results())
 
     def _restart(self, rows: Array) -> None:
-        episodes = self.started * self.num_envs + np.arange(self.num_envs)
-        self.started += rows
-        self.runner.start(rows, episodes + phase_offset(self.phase_starts, self.runner.steps))
-        self.log.begin(rows, self.runner)
+        self.runner.now.starting[:] = rows
+        Routine(self._restarting).run()
 
     def state_dict(self) -> State:
         runner = self.runner
@@ -110,13 +142,20 @@ class Collector:
             return
         # An extension may drop phases, whose episodes cannot go on.
         dropped = past_last_phase(self.phase_starts, state["trail"]["episodes"])
-        self.log.actions.clear()
-        self.log.hashes[:], self.runner.trace = 0, None  # A replay is no new step.
-        diverged = (
-            self.log.replay(self.runner, state["trail"], ~dropped) if self.replays else ~dropped
-        )
-        self.runner.steps = state["steps"]
-        self.diverged += int(diverged.sum())
-        if (restarting := diverged | dropped).any():
-            self._restart(restarting)
-        self.runner.trace = self.trace
+        with self.trace.paused():  # A replay is no new step.
+            diverged = self.log.replay(state["trail"], ~dropped) if self.replays else ~dropped
+            self.runner.steps = state["steps"]
+            self.diverged += int(diverged.sum())
+            if (restarting := diverged | dropped).any():
+                self._restart(restarting)
+
+
+@compiled
+def _number_episodes(
+    rows: Array, episodes: Array, started: Array, phase_starts: Array, steps: Array
+) -> None:
+    """Write each row's next episode into `episodes`, and count those of `rows` as started."""
+    offset = phase_offset(phase_starts, steps[0])
+    for row in range(len(rows)):
+        episodes[row] = offset + started[row] * len(rows) + row
+        started[row] += rows[row]

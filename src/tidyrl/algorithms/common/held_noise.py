@@ -13,9 +13,13 @@ import numpy as np
 
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.compiler.noise import RowNoise
-from tidyrl.core.step import Array, Step
-from tidyrl.models.heads import draw_noise
-from tidyrl.support.stateful import Stateful
+from tidyrl.core.protocols import State
+from tidyrl.core.step import Array
+from tidyrl.models.heads import draw_noise, room_for_noise
+from tidyrl.support.compiled import compiled
+from tidyrl.support.generators import addresses_of, uniform
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Routine, Stage, When
 
 FIRST_STEPS = 10_000
 # How far each episode moves the share of those that have found nothing.
@@ -23,68 +27,107 @@ _WEIGHT = 0.03
 # Rewards are scarce while fewer than this share of steps earn a positive one.
 _SCARCE = 0.001
 
+_TALLY = np.dtype(
+    [
+        ("last_step", np.int64),  # at which holding was due
+        ("rewarded_steps", np.int64),
+        ("episodes", np.int64),
+        ("first_return", np.float64),
+        ("share_unrewarded", np.float64),
+    ]
+)
 
-class HeldNoise(Stateful):
-    """Call `for_step` before each step, and `note` after it."""
 
-    checkpointed = (
-        *("rng", "held", "left", "last_step", "rewarded_steps"),
-        *("first_return", "episodes", "share_unrewarded"),
-    )
+class HeldNoise:
+    """Before each step, `drawing` fills `draws` from the noise. After it comes `noting`."""
 
-    def __init__(self, setup: Setup, longest: int) -> None:
-        """It holds a draw for at most `longest` steps. With 1 it does nothing."""
-        self.rng, self.longest, self.rewarded_steps = setup.rng("held noise"), longest, 0
-        self.spec, self.runner = setup.collector.spec.action, setup.collector.runner
-        self.first_steps = 0 if setup.warm_start else FIRST_STEPS
-        steps, rows = np.arange(1, longest + 1), setup.collector.num_envs
-        self.cumulative = np.cumsum(1 / (steps * np.sqrt(steps)))
+    def __init__(self, setup: Setup, noise: RowNoise, longest: int) -> None:
+        """It holds a draw for at most `longest` steps. With 1 it holds none."""
+        self.rng, self.longest = setup.rng("held noise"), longest
+        spec, rows = setup.collector.spec.action, setup.collector.num_envs
+        runner, steps = setup.collector.runner, np.arange(1, longest + 1)
+        self.draws = room_for_noise(spec, rows)
+        self.held = draw_noise(RowNoise(self.rng, rows), spec, rows)
         # The steps for which each row keeps its draws after this one.
-        self.left = np.zeros(rows, np.int64)
-        self.held = list(draw_noise(RowNoise(self.rng, rows), self.spec, rows))
-        self.last_step = 0  # at which it was due
-        self.first_return: float | None = None
-        self.episodes, self.share_unrewarded = 0, 0.0
+        self.left, self.tally = np.zeros(rows, np.int64), np.zeros(1, _TALLY)
+        self._terms = (self.tally, runner.step_count, 0 if setup.warm_start else FIRST_STEPS)
+        self.drawing, self.noting = noise.drawing(*self.draws), list[Stage]()
+        if longest > 1:
+            chances = (addresses_of(self.rng), np.cumsum(1 / (steps * np.sqrt(steps))))
+            holding = [
+                *(
+                    Call(_keep, *pair, self.left)
+                    for pair in zip(self.held, self.draws, strict=True)
+                ),
+                Call(_count_down, self.left, *chances, self.tally, runner.step_count),
+            ]
+            self.drawing.append(When(Call(_is_due, *self._terms), holding))
+            now = runner.now
+            self.noting.append(Call(_note, self.tally, now.reward, now.done, runner.returns))
+        self.draw = Routine(self.drawing).run
 
     @property
     def is_due(self) -> bool:
-        """Whether to hold now: rewards are scarce, and it is early or most episodes find nothing.
-
-        An episode has found nothing if it returns just what the first one did.
-        """
-        steps = self.runner.steps
-        if self.longest == 1 or self.rewarded_steps > _SCARCE * steps:
-            return False
-        return steps < self.first_steps or self.share_unrewarded > 0.5
-
-    def note(self, step: Step) -> None:
-        if self.longest == 1:
-            return
-        self.rewarded_steps += int(np.count_nonzero(step.reward > 0))
-        for value in self.runner.returns[step.done].tolist():
-            if self.first_return is None:
-                self.first_return = value
-            self.episodes += 1
-            weight = max(_WEIGHT, 1 / self.episodes)
-            self.share_unrewarded += weight * ((value == self.first_return) - self.share_unrewarded)
-
-    def for_step(self, noise: RowNoise) -> Any:
-        """The noise to act with: this object while holding is due, and otherwise `noise`."""
-        if not self.is_due:
-            return noise
-        self.last_step = self.runner.steps + len(self.left)
-        is_over, fresh = self.left == 0, draw_noise(noise, self.spec, len(self.left))
-        pairs = zip(fresh, self.held, strict=True)
-        self.held = [np.where(is_over[:, None], new, old) for new, old in pairs]
-        drawn = self.cumulative.searchsorted(self.rng.random(len(is_over)) * self.cumulative[-1])
-        self.left = np.where(is_over, drawn, self.left - 1)
-        return self
-
-    def adaptations(self, key: str) -> dict[str, str]:
-        return {key: f"noise was held until step {self.last_step:,}"} if self.last_step else {}
-
-    def gumbel(self, *, size: tuple[int, ...]) -> Array:
-        return self.held[0]
+        return self.longest > 1 and _is_due(*self._terms)
 
     def standard_normal(self, size: tuple[int, ...], dtype: Any = None) -> Array:
-        return self.held[1]
+        return self.draws[1]
+
+    def adaptations(self, key: str) -> dict[str, str]:
+        last_step = self.tally["last_step"].item()
+        return {key: f"noise was held until step {last_step:,}"} if last_step else {}
+
+    def state_dict(self) -> State:
+        state: dict[str, Any] = {name: self.tally[name].item() for name in _TALLY.names or ()}
+        held = [each.copy() for each in self.held]
+        return state | {"rng": self.rng.bit_generator.state, "held": held, "left": self.left.copy()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.rng.bit_generator.state, self.left[:] = state["rng"], state["left"]
+        for own, saved in zip(self.held, state["held"], strict=True):
+            own[...] = saved
+        for name in _TALLY.names or ():
+            self.tally[name] = state[name]
+
+
+@compiled
+def _is_due(tally: Array, steps: Array, first_steps: int) -> bool:
+    """Whether to hold now: rewards are scarce, and it is early or most episodes find nothing."""
+    if tally[0].rewarded_steps > _SCARCE * steps[0]:
+        return False
+    return steps[0] < first_steps or tally[0].share_unrewarded > 0.5
+
+
+@compiled
+def _note(tallies: Array, reward: Array, done: Array, returns: Array) -> None:
+    """An episode has found nothing if it returns just what the first one did."""
+    tally = tallies[0]
+    for row in range(len(reward)):
+        tally.rewarded_steps += reward[row] > 0
+        if done[row]:
+            if not tally.episodes:
+                tally.first_return = returns[row]
+            tally.episodes += 1
+            found_nothing = 1.0 if returns[row] == tally.first_return else 0.0
+            weight = max(_WEIGHT, 1 / tally.episodes)
+            tally.share_unrewarded += weight * (found_nothing - tally.share_unrewarded)
+
+
+@compiled
+def _keep(held: Array, draws: Array, left: Array) -> None:
+    """A row with steps left takes its held draws. Any other holds its new ones."""
+    for row in range(len(left)):
+        for i in range(draws.shape[1]):
+            draws[row, i] = held[row, i] = held[row, i] if left[row] else draws[row, i]
+
+
+@compiled
+def _count_down(
+    left: Array, rng: tuple[int, ...], cumulative: Array, tally: Array, steps: Array
+) -> None:
+    tally[0].last_step = steps[0] + len(left)
+    for row in range(len(left)):
+        chance, further = uniform(rng) * cumulative[-1], 0
+        while cumulative[further] < chance:
+            further += 1
+        left[row] = left[row] - 1 if left[row] else further

@@ -6,35 +6,45 @@ import numpy as np
 
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array, Observation
-
-_BATCH = 256
+from tidyrl.support.compiled import compiled
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Stage
 
 
 class Ranges:
     """Tracks the range of each observation that is plain numbers, not an image or a category."""
 
     def __init__(self, spec: EnvSpec) -> None:
-        kinds = ("vector", "per_action")
-        self.names = [name for name, array in spec.observations.items() if array.kind in kinds]
-        self._waiting: list[Observation] = []
         # [2, ...] by name: the lowest values, and the highest.
-        self._ends: dict[str, Array] = {}
+        self._ends = {
+            name: np.zeros((2, *array.shape), array.dtype)
+            for name, array in spec.observations.items()
+            if array.kind in ("vector", "per_action")
+        }
+        self.load_state_dict({})
 
-    def add(self, observation: Observation) -> None:
-        """Widen the ranges by one step's observations. For speed, steps are reduced in batches."""
-        self._waiting.append({name: observation[name] for name in self.names})
-        if len(self._waiting) == _BATCH:
-            self.state_dict()
+    def adding(self, observation: Observation) -> list[Stage]:
+        """Stages that widen the ranges by what these arrays then hold."""
+        return [
+            Call(_widen, ends.reshape(2, -1), observation[name].reshape(-1, ends[0].size))
+            for name, ends in self._ends.items()
+        ]
 
     def state_dict(self) -> dict[str, Array]:
-        for name in self.names if self._waiting else ():
-            earlier = [self._ends[name]] if name in self._ends else []
-            self._ends[name] = ends_of([*earlier, *(each[name] for each in self._waiting)])
-        self._waiting.clear()
-        return dict(self._ends)
+        seen = {name: ends for name, ends in self._ends.items() if (ends[0] <= ends[1]).all()}
+        return {name: ends_of([ends]) for name, ends in seen.items()}
 
     def load_state_dict(self, state: dict[str, Array]) -> None:
-        self._waiting, self._ends = [], dict(state)
+        for name, ends in self._ends.items():
+            ends[0], ends[1] = state.get(name, (np.inf, -np.inf))
+
+
+@compiled
+def _widen(ends: Array, values: Array) -> None:
+    for row in range(len(values)):
+        for i in range(values.shape[1]):
+            ends[0, i] = min(ends[0, i], values[row, i])
+            ends[1, i] = max(ends[1, i], values[row, i])
 
 
 def ends_of(batches: Iterable[Array]) -> Array:

@@ -9,23 +9,28 @@ A slot never changes. The log is cut into blocks by number, and a full block is 
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tidyrl.algorithms.common.lagrangian import Costs, priced
+from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.core.protocols import State
 from tidyrl.core.spec import EnvSpec
-from tidyrl.core.step import LIFE_LOST, RESTARTING, Array, Observation, Step
+from tidyrl.core.step import Array, Observation
 from tidyrl.envs.filters.observations import frames_axis
+from tidyrl.envs.in_place import StepArrays
+from tidyrl.support.compiled import compiled
+from tidyrl.support.copies import copying, is_any, scattering
+from tidyrl.support.generators import addresses_of, below
+from tidyrl.support.native import Call
 from tidyrl.support.pieces import Piece
+from tidyrl.support.routine import Stage, When
 
 # The ring has about this many blocks, of at least this many slots.
 BLOCKS, SMALLEST_BLOCK = 256, 256
 # Transitions that are drawn together.
 _DRAWN = 8192
-_NONE, _ALL = -1, slice(None)
-_Rows: TypeAlias = Array | slice
+_NONE = -1
 
 
 class Transitions(NamedTuple):
@@ -74,30 +79,49 @@ class ReplayBuffer:
         self.charged = column(np.float32, costs)
         self.previous, self.following = column(np.int64), column(np.int64)
         # How many slots there have been, and each row's latest.
-        self.count, self.latest = 0, np.zeros(num_envs, np.int64)
+        self._count, self.latest = np.zeros(1, np.int64), np.zeros(num_envs, np.int64)
         self.pieces: dict[int, Piece] = {}  # of the full blocks, by their first slot
 
-    def begin(self, rows: Array, observation: Observation, action_mask: Array) -> None:
-        """These rows start an episode."""
-        at = self._append(rows, observation, action_mask)
-        self.previous[at] = self.latest[rows]
-        self.discrete[at] = self.continuous[at] = self.reward[at] = self.terminated[at] = 0
-        self.costs[at] = 0
+    @property
+    def count(self) -> int:
+        return self._count.item()
 
-    def add(self, step: Step, costs: Costs | None = None) -> None:
-        """A row that only restarted has taken no step, and will `begin` again."""
-        info, (discrete, continuous) = step.info, step.action
-        rows = ~info[RESTARTING] if RESTARTING in info else _ALL
-        ended = step.terminated | info[LIFE_LOST] if LIFE_LOST in info else step.terminated
-        previous = self.latest[rows].copy()
-        at = self._append(rows, step.observation, step.action_mask)
-        self.previous[at] = previous
-        self.following.put(previous % self.capacity, self.latest[rows])
-        self.discrete[at], self.continuous[at] = discrete[rows], continuous[rows]
-        self.reward[at], self.terminated[at] = step.reward[rows], ended[rows]
-        if costs is not None:
-            self.costs[at] = np.stack(costs, axis=1)[rows]
-            self._charge(self.latest[rows], self.count - self.capacity)
+    def beginning(self, now: StepArrays) -> list[Stage]:
+        """Stages that give a slot to each row that is about to start an episode."""
+        nothing = StepArrays(self.spec, len(now.first))
+        places, stages = self._appending(now, now.first, nothing, is_first=True)
+        no_costs = np.zeros((len(places), *self.costs.shape[1:]), np.float32)
+        return [When(Call(is_any, now.first), stages + scattering(self.costs, places, no_costs))]
+
+    def adding(self, now: StepArrays) -> list[Stage]:
+        """Stages that store a step. A row that only restarted has taken none, and begins again."""
+        return self._appending(now, now.restarting, now, is_first=False)[1]
+
+    def _appending(
+        self, now: StepArrays, flags: Array, step: StepArrays, is_first: bool
+    ) -> tuple[Array, list[Stage]]:
+        """Where the rows' new slots lie in the ring, and the stages that fill those."""
+        places = np.zeros(len(flags), np.int64)
+        links = (self._count, self.latest, self.previous, self.following)
+        outcome = (step.reward, step.terminated, step.life_lost)
+        stages: list[Stage] = [
+            Call(_link, places, flags, is_first, *links),
+            Call(_store_outcome, self.reward, self.terminated, places, *outcome),
+            *scattering(self.discrete, places, step.action.discrete),
+            *scattering(self.continuous, places, step.action.continuous),
+            *scattering(self.action_mask, places, now.action_mask),
+        ]
+        for name, column in self.observation.items():
+            frame = newest = self._newest(name, now.observation[name])
+            if self.frames > 1:
+                stages += copying(frame := newest.copy(), newest)
+            stages += scattering(column, places, frame)
+        return places, stages
+
+    def add_costs(self, rows: Array, costs: Costs) -> None:
+        """Those of the step that these rows have just taken."""
+        self.costs[self.latest[rows] % self.capacity] = np.stack(costs, axis=1)[rows]
+        self._charge(self.latest[rows], self.count - self.capacity)
 
     def _charge(self, slots: Array, oldest: int) -> None:
         """Every step pays its episode's costs, since no observation need show what led to them."""
@@ -108,17 +132,6 @@ class ReplayBuffer:
             while slot >= oldest and (before := self.previous[slot % self.capacity]) != slot:
                 self.charged[slot % self.capacity] += of_episode[index]
                 slot = before
-
-    def _append(self, rows: _Rows, observation: Observation, action_mask: Array) -> _Rows:
-        """Gives these rows new slots, and returns their places in the ring."""
-        masks, start = action_mask[rows], self.count % self.capacity
-        self.latest[rows] = slots = np.arange(self.count, self.count + len(masks))
-        self.count, end = self.count + len(masks), start + len(masks)
-        at = slice(start, end) if end <= self.capacity else slots % self.capacity
-        for name, column in self.observation.items():
-            column[at] = self._newest(name, observation[name])[rows]
-        self.action_mask[at], self.following[at] = masks, _NONE
-        return at
 
     def _newest(self, name: str, stacks: Array) -> Array:
         return stacks if self.frames == 1 else np.split(stacks, self.frames, self.axes[name])[-1]
@@ -133,43 +146,27 @@ class ReplayBuffer:
         reward_clip: float | None = None,
     ) -> Iterator[Transitions]:
         """Drawn evenly, with replacement. Nothing may be added until the last has been taken."""
-        together = max(_DRAWN // size, 1)
+        together, oldest = max(_DRAWN // size, 1), max(self.count - max(self.size, self.reach), 0)
+        steps = (
+            self.following,
+            self.terminated,
+            self.reward,
+            self.charged,
+            self.prices.astype(float),
+        )
+        target = (np.float32(gamma), n_steps, np.float32(reward_clip or np.inf))
         for done in range(0, count, together):
-            first = self._draw((min(together, count - done), size), rng)
-            last, reward, discount = self._returns(first, gamma, n_steps, reward_clip)
-            before, mask = self.previous[first] % self.capacity, self.action_mask[last]
+            wanted = min(together, count - done) * size
+            first = _draw(addresses_of(rng), wanted, oldest, self.count, self.previous)
+            last, reward, discount = _returns(first, *steps, *target)
+            before, mask = self.previous[first] % self.capacity, self.action_mask.take(last, 0)
             if self.spec.action.branches:  # The last mask of an episode may be empty.
                 mask |= ~self.spec.action.has_choice(mask)[..., None]
-            discrete, continuous = self.discrete[first], self.continuous[first]
-            for i in range(len(first)):
+            discrete, continuous = self.discrete.take(first, 0), self.continuous.take(first, 0)
+            for start in range(0, wanted, size):
+                i = slice(start, start + size)
                 step = (discrete[i], continuous[i], reward[i], discount[i])
                 yield Transitions(self._seen(before[i]), *step, self._seen(last[i]), mask[i])
-
-    def _draw(self, shape: tuple[int, int], rng: np.random.Generator) -> Array:
-        """The places of slots that a step has led to."""
-        slots, unfit = np.empty(shape, np.int64), np.ones(shape, bool)
-        oldest = max(self.count - max(self.size, self.reach), 0)
-        while missing := np.count_nonzero(unfit):
-            slots[unfit] = rng.integers(oldest, self.count, missing)
-            unfit = self.previous[slots % self.capacity] == slots
-        return slots % self.capacity
-
-    def _returns(
-        self, at: Array, gamma: float, n_steps: int, reward_clip: float | None
-    ) -> tuple[Array, Array, Array]:
-        """Go on for n steps, or as far as the episode has. Returns where, and what it earned."""
-        reward, discount = np.zeros(at.shape, np.float32), np.ones(at.shape, np.float32)
-        going, limit = np.ones(at.shape, bool), reward_clip or np.inf
-        for step in range(n_steps):
-            if step:
-                going &= (self.following[at] != _NONE) & ~self.terminated[at]
-                at = np.where(going, self.following[at] % self.capacity, at)
-            reward += going * discount * self.reward[at].clip(-limit, limit)
-            if len(self.prices):
-                reward -= going * discount * priced(self.charged[at], self.prices)
-            discount[going] *= np.float32(gamma)
-        discount[self.terminated[at]] = 0
-        return at, reward, discount
 
     def _seen(self, at: Array) -> Observation:
         if self.frames == 1:
@@ -209,7 +206,7 @@ class ReplayBuffer:
         return {"count": self.count, "latest": self.latest.copy(), "pieces": pieces}
 
     def load_state_dict(self, state: State) -> None:
-        self.count, self.latest, self.pieces = state["count"], state["latest"].copy(), {}
+        self._count[0], self.latest[:], self.pieces = state["count"], state["latest"], {}
         self.following[: self.count] = _NONE
         oldest = next(self._blocks(), (0, 0))[0]
         for (first, end), piece in zip(self._blocks(), state["pieces"], strict=True):
@@ -223,3 +220,79 @@ class ReplayBuffer:
                 self._charge(slots, oldest)
             if end - first == self.block:
                 self.pieces[first] = Piece(block.copy, piece.sha256)
+
+
+@compiled
+def _link(
+    places: Array,
+    flags: Array,
+    is_first: bool,
+    count: Array,
+    latest: Array,
+    previous: Array,
+    following: Array,
+) -> None:
+    """Give a new slot to each row whose flag is `is_first`. Any other row's place is -1."""
+    for row in range(len(flags)):
+        places[row] = -1
+        if flags[row] == is_first:
+            slot = count[0]
+            at = places[row] = slot % len(previous)
+            previous[at], following[at] = slot if is_first else latest[row], _NONE
+            if not is_first:
+                following[latest[row] % len(previous)] = slot
+            latest[row], count[0] = slot, slot + 1
+
+
+@compiled
+def _store_outcome(
+    rewards: Array, ends: Array, places: Array, reward: Array, terminated: Array, lost: Array
+) -> None:
+    for row in range(len(places)):
+        if places[row] >= 0:
+            rewards[places[row]], ends[places[row]] = reward[row], terminated[row] or lost[row]
+
+
+@compiled
+def _draw(rng: tuple[int, ...], wanted: int, oldest: int, count: int, previous: Array) -> Array:
+    """The places of slots that a step has led to. Any others are drawn again, in rounds."""
+    places, missing = np.full(wanted, -1), wanted
+    while missing:
+        for i in range(wanted):
+            if places[i] < 0:
+                slot = oldest + below(rng, count - oldest)
+                if previous[slot % len(previous)] != slot:
+                    places[i], missing = slot % len(previous), missing - 1
+    return places
+
+
+@compiled
+def _returns(
+    first: Array,
+    following: Array,
+    terminated: Array,
+    rewards: Array,
+    charged: Array,
+    prices: Array,
+    gamma: np.float32,
+    n_steps: int,
+    limit: np.float32,
+) -> tuple[Array, Array, Array]:
+    """Go on for n steps, or as far as the episode has. Returns where, the sum, and the discount."""
+    last = first.copy()
+    reward, discount = np.zeros(len(first), np.float32), np.ones(len(first), np.float32)
+    for i in range(len(first)):
+        for step in range(n_steps):
+            if step:
+                if following[last[i]] == _NONE or terminated[last[i]]:
+                    break
+                last[i] = following[last[i]] % len(following)
+            cost = 0.0
+            for k in range(len(prices)):
+                cost += charged[last[i], k] * prices[k]
+            reward[i] += discount[i] * min(max(rewards[last[i]], -limit), limit)
+            reward[i] -= discount[i] * np.float32(cost)
+            discount[i] *= gamma
+        if terminated[last[i]]:
+            discount[i] = 0
+    return last, reward, discount

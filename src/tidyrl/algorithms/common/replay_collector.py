@@ -1,16 +1,16 @@
 """Filling a replay buffer with an exploring policy's steps, for off-policy algorithms."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from tidyrl.algorithms.algorithm import Setup
-from tidyrl.algorithms.common.lagrangian import Lagrangian
 from tidyrl.algorithms.common.replay_buffer import ReplayBuffer, Transitions
 from tidyrl.algorithms.common.replay_config import ReplayConfig
 from tidyrl.core.protocols import State
-from tidyrl.core.step import Action, Array, Observation, Step
+from tidyrl.core.step import Action, Array, Observation
 from tidyrl.envs.filters.chain import stacked_frames
+from tidyrl.support.routine import Stage
 
 # An iteration has at least this many env steps, so that logging it costs little beside it.
 SHORTEST_ITERATION = 64
@@ -21,27 +21,9 @@ N_STEPS_IF_TERMINATING = 3
 Explore: TypeAlias = Callable[[Observation, Array], Action]
 
 
-class _Explorer(NamedTuple):
-    """The Agent that acts as `explore` says, and writes all that it sees into the buffer."""
-
-    buffer: ReplayBuffer
-    explore: Explore
-    lagrangian: Lagrangian | None
-    watch: Callable[[Step], None] | None
-
-    def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
-        if 1 in first.tobytes():
-            self.buffer.begin(first, observation, action_mask)
-        return self.explore(observation, action_mask)
-
-    def observe(self, step: Step) -> None:
-        self.buffer.add(step, self.lagrangian.costs(step) if self.lagrangian else None)
-        if self.watch:
-            self.watch(step)
-
-
 class ReplayCollector:
-    def __init__(self, setup: Setup, config: ReplayConfig) -> None:
+    def __init__(self, setup: Setup, config: ReplayConfig, observing: Sequence[Stage] = ()) -> None:
+        """`observing` are further stages to run after each step."""
         self.collector, self.config = setup.collector, config
         spec, rows = self.collector.spec, self.collector.num_envs
         frames, costs = stacked_frames(setup.filters), len(setup.requirements)
@@ -51,19 +33,30 @@ class ReplayCollector:
         self.rng, self.warm_start = setup.rng("replay"), setup.warm_start
         self.update_normaliser = setup.update_normaliser
         self.terminates_since: int | None = None  # known only where n_steps is not set
+        now = self.collector.runner.now
+        after = [*self.buffer.adding(now), *observing]
+        if self.lagrangian:
+            after.append(self._note_costs)
+        self._step = self.collector.routine([*self.buffer.beginning(now), self._choose], after)
+
+    def _choose(self) -> None:
+        runner = self.collector.runner
+        runner.now.choose(self._explore(*runner.driver.view))
+
+    def _note_costs(self) -> None:
+        assert self.lagrangian
+        runner = self.collector.runner
+        self.buffer.add_costs(~runner.now.restarting, self.lagrangian.costs(runner.driver.step))
 
     @property
     def acts_at_random(self) -> bool:
         """Until learning starts, unless the policy has been trained before."""
         return self.collector.runner.steps < self.config.learning_starts and not self.warm_start
 
-    def minibatches(
-        self, explore: Explore, watch: Callable[[Step], None] | None = None
-    ) -> Iterator[Transitions]:
+    def minibatches(self, explore: Explore) -> Iterator[Transitions]:
         """One iteration. After each rollout, it yields the minibatches that have fallen due.
 
         The first moves the normaliser, so that the weights are fitted to what they will meet.
-        `watch` is shown each step.
         """
         config, runner = self.config, self.collector.runner
         target = (config.gamma, config.n_steps or self._choose_n_steps(), config.reward_clip)
@@ -73,9 +66,9 @@ class ReplayCollector:
             left = max(1 - runner.steps / self.lagrangian.total_steps, 0.25)
             self.metrics = self.lagrangian.update(gain=left * left)
             self.buffer.prices = self.lagrangian.prices
-        explorer, is_first = _Explorer(self.buffer, explore, self.lagrangian, watch), True
+        self._explore, is_first = explore, True
         while (before := runner.steps) < end:
-            self.collector.collect(explorer, config.rollout_steps)
+            self.collector.run(self._step, config.rollout_steps)
             due = self._updates_by(runner.steps) - self._updates_by(before)
             for batch in self.buffer.minibatches(due, config.minibatch_size, self.rng, *target):
                 if is_first:

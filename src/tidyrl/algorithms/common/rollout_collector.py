@@ -1,5 +1,7 @@
 """Filling a rollout with an actor-critic's own actions, for on-policy algorithms."""
 
+import copy
+
 import numpy as np
 
 from tidyrl.algorithms.algorithm import Setup
@@ -7,14 +9,21 @@ from tidyrl.algorithms.common.acting import Sampler
 from tidyrl.algorithms.common.held_noise import HeldNoise
 from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.algorithms.common.rollout import Rollout
+from tidyrl.compiler.function import InPlace
 from tidyrl.compiler.noise import RowNoise
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
-from tidyrl.core.step import LIFE_LOST, RESTARTING, Action, Array, Observation, Step
+from tidyrl.core.step import Array
+from tidyrl.support.compiled import compiled
+from tidyrl.support.copies import add, is_any, storing
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Routine, Stage, When
 
 
 class RolloutCollector:
-    """The Agent that samples from the model, and writes down all that it sees."""
+    """The agent that samples from the model, and writes down all that it sees."""
+
+    _routine: Routine
 
     def __init__(
         self,
@@ -28,75 +37,126 @@ class RolloutCollector:
         if not hasattr(model, "value"):
             raise UserError("model.critic: rollouts need a critic. Use separate or shared.")
         self.collector, self.steps, self.keeps_next = collector, steps, keeps_next
-        self.stagger = stagger
-        self.sampler = Sampler(setup.compiler, model)
-        rows, width = collector.num_envs, model.joint_memory_size
+        self.stagger, self.now = stagger, collector.runner.now
+        rows, width, now = collector.num_envs, model.joint_memory_size, self.now
         self.rollout = Rollout(collector.spec, steps, rows, width, model.tensor)
         # The value after those steps from which the rollout does not go on.
         self.final = np.zeros((steps, rows), np.float32)
-        self.memory, self.remembers = np.zeros((rows, width), np.float32), width > 0
-        self.noise, self.time = RowNoise(setup.rng("actions"), rows), 0
-        self.held = HeldNoise(setup, noise_repeat) if noise_repeat > 1 else None
+        self.memory, self.time = np.zeros((rows, width), np.float32), np.zeros(1, np.int64)
+        self.log_prob, self.value = np.zeros((2, rows), np.float32)
+        self.noise = RowNoise(setup.rng("actions"), rows)
+        self.held = HeldNoise(setup, self.noise, noise_repeat)
         self.lagrangian = setup.lagrangian
         self.costs = Costs(*np.zeros((2, steps, rows, len(setup.requirements))))
 
+        self.sampler = Sampler(setup.compiler, model)
+        seen = (now.observation, now.action_mask, self.memory)
+        decision = (*now.action, self.log_prob, self.value, self.memory)
+        self._deciding = InPlace(self.sampler.sample, (*seen, *self.held.draws), decision)
+        self._valuing = InPlace(self.sampler.value, seen, self.value)
+        self._compiled: tuple[list[Stage], ...] = ()
+
     def collect(self) -> Rollout:
         """`steps` steps in every row. The next call fills the same buffers."""
-        rollout, final, self.time = self.rollout, self.final, 0
+        if (compiled := (self._deciding.stages(), self._valuing.stages())) != self._compiled:
+            self._compiled = deciding, valuing = compiled
+            self._routine = self.collector.routine(
+                self._choosing(deciding), self._observing(valuing)
+            )
         if self.stagger:
             self.collector.stagger(self.steps)
-        self.collector.collect(self, self.steps)
+        self.time[0] = 0
+        self.collector.run(self._routine, self.steps)
+        rollout, final = copy.copy(self.rollout), self.final
         following = np.where(rollout.ended, final, np.vstack([rollout.value[1:], final[-1:]]))
         rollout.next_value = np.where(rollout.terminated, 0, following)
         return rollout
 
-    def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
-        rollout, t = self.rollout, self.time
-        if self.remembers:
-            self.memory[first] = 0
-            rollout.memory[t], rollout.first[t] = self.memory, first
-        noise = self.held.for_step(self.noise) if self.held else self.noise
-        action, rollout.log_prob[t], rollout.value[t], self.memory = self.sampler.decide(
-            observation, action_mask, self.memory, noise
-        )
-        for name, array in observation.items():
-            rollout.observation[name][t] = array
-        rollout.action_mask[t] = action_mask
-        rollout.discrete[t], rollout.continuous[t] = action
-        return action
+    def _choosing(self, deciding: list[Stage]) -> list[Stage]:
+        rollout, now, stages = self.rollout, self.now, list[Stage]()
+        if self.memory.size:
+            stages.append(Call(_forget, self.memory, now.first))
+            stages += self._storing((rollout.memory, self.memory), (rollout.first, now.first))
+        return [
+            *stages,
+            *self.held.drawing,
+            *deciding,
+            *self._storing(
+                *zip(rollout.observation.values(), now.observation.values(), strict=True),
+                (rollout.action_mask, now.action_mask),
+                (rollout.discrete, now.action.discrete),
+                (rollout.continuous, now.action.continuous),
+                (rollout.log_prob, self.log_prob),
+                (rollout.value, self.value),
+            ),
+        ]
 
-    def observe(self, step: Step) -> None:
-        rollout, t = self.rollout, self.time
-        self.time += 1
-        rollout.reward[t] = step.reward
-        rollout.terminated[t], rollout.truncated[t] = step.terminated, step.truncated
+    def _observing(self, valuing: list[Stage]) -> list[Stage]:
+        rollout, now = self.rollout, self.now
+        outcome = (now.reward, now.terminated, now.life_lost)
+        stages = [
+            Call(_store_outcome, rollout.reward, rollout.terminated, self.time, *outcome),
+            *self._storing(
+                (rollout.truncated, now.truncated), (rollout.restarting, now.restarting)
+            ),
+            *self.held.noting,
+        ]
         if self.keeps_next:
-            rollout.next_mask[t] = step.action_mask
-            for name, array in step.observation.items():
-                rollout.next_observation[name][t] = array
-        if self.held:
-            self.held.note(step)
+            following = zip(
+                rollout.next_observation.values(), now.observation.values(), strict=True
+            )
+            stages += self._storing((rollout.next_mask, now.action_mask), *following)
         if self.lagrangian:
-            self.costs.of_step[t], self.costs.of_episode[t] = self.lagrangian.costs(step)
-        if LIFE_LOST in step.info:
-            rollout.terminated[t] |= step.info[LIFE_LOST]
-        if RESTARTING in step.info:
-            rollout.restarting[t] = step.info[RESTARTING]
-        if self.time == self.steps or 1 in step.truncated.tobytes():
-            self.final[t] = self.sampler.value(step.observation, step.action_mask, self.memory)
+            stages.append(self._note_costs)
+        is_cut = Call(_is_cut, now.truncated, self.time, self.steps)
+        stages.append(When(is_cut, [*valuing, *self._storing((self.final, self.value))]))
+        return [*stages, Call(add, self.time, 1)]
+
+    def _storing(self, *pairs: tuple[Array, Array]) -> list[Stage]:
+        """Of each pair, the second goes into the first at the present time."""
+        return [stage for table, source in pairs for stage in storing(table, self.time, source)]
+
+    def _note_costs(self) -> None:
+        assert self.lagrangian
+        t, step = self.time.item(), self.collector.runner.driver.step
+        self.costs.of_step[t], self.costs.of_episode[t] = self.lagrangian.costs(step)
 
     def state_dict(self) -> State:
         """The state between two rollouts."""
         state = {"noise": self.noise.state_dict(), "memory": self.memory.copy()}
-        if self.held:
+        if self.held.longest > 1:
             state["held"] = self.held.state_dict()
         return state | ({"lagrangian": self.lagrangian.state_dict()} if self.lagrangian else {})
 
     def load_state_dict(self, state: State) -> None:
         if "noise" in state:  # Format 1 had one stream for all rows. Theirs then start afresh.
             self.noise.load_state_dict(state["noise"])
-        self.memory = state["memory"].copy()
-        if self.held and "held" in state:  # An extension may turn it on.
+        self.memory[...] = state["memory"]
+        if "held" in state:  # An extension may turn it on.
             self.held.load_state_dict(state["held"])
         if self.lagrangian:
             self.lagrangian.load_state_dict(state["lagrangian"])
+
+
+@compiled
+def _forget(memory: Array, rows: Array) -> None:
+    for row in range(len(rows)):
+        if rows[row]:
+            for i in range(memory.shape[1]):
+                memory[row, i] = 0
+
+
+@compiled
+def _store_outcome(
+    rewards: Array, terminations: Array, time: Array, reward: Array, terminated: Array, lost: Array
+) -> None:
+    """For the learner, a lost life ends the episode."""
+    for row in range(len(reward)):
+        rewards[time[0], row] = reward[row]
+        terminations[time[0], row] = terminated[row] or lost[row]
+
+
+@compiled
+def _is_cut(truncated: Array, time: Array, steps: int) -> bool:
+    """Whether the rollout does not go on from this step, in some row whose episode could."""
+    return time[0] + 1 == steps or is_any(truncated)

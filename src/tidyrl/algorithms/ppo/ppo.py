@@ -195,8 +195,7 @@ class PPO(Algorithm):
 
     def adaptations(self) -> dict[str, str]:
         made = self.discount.adaptations() | self.adaptive_lr.adaptations()
-        if held := self.rollouts.held:
-            made |= held.adaptations("ppo.noise_repeat")
+        made |= self.rollouts.held.adaptations("ppo.noise_repeat")
         if isinstance(self.model.heads, HurdleHeads):
             made["model.hurdle"] = "each integer amount got a learnt chance of being its lowest"
         return made

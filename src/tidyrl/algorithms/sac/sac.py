@@ -23,7 +23,7 @@ from tidyrl.compiler.noise import FlatNoise, RowNoise
 from tidyrl.compiler.scalars import log
 from tidyrl.core.protocols import State
 from tidyrl.core.spec import EnvSpec
-from tidyrl.core.step import Action, Array, Observation, Step
+from tidyrl.core.step import Action, Array, Observation
 from tidyrl.envs.checks import check_finite
 from tidyrl.models.actor import Actor
 from tidyrl.models.config import ModelConfig
@@ -55,18 +55,22 @@ class SAC(Algorithm):
         critics = self.make_optimiser(model.critics.parameters())
         self.critic_optimiser = setup.optimiser(critics, self.critic_loss)
         self.update_targets = setup.compile(polyak_update)
-        self.replay, self.noise = ReplayCollector(setup, config), FlatNoise(setup.rng("updates"))
-        self.action_rng = setup.rng("actions")
-        self.action_noise: Any = RowNoise(self.action_rng, self.collector.num_envs)
-        self.held_noise = HeldNoise(setup, config.noise_repeat)
+        self.noise, self.action_rng = FlatNoise(setup.rng("updates")), setup.rng("actions")
+        self.action_noise = RowNoise(self.action_rng, self.collector.num_envs)
+        self.held_noise = HeldNoise(setup, self.action_noise, config.noise_repeat)
         self.reward_scale, self.updates = RewardScaler(self.collector.num_envs), 0
+        observing, now = [*self.held_noise.noting], self.collector.runner.now
+        if config.scale_rewards:
+            limit = config.reward_clip or np.inf
+            observing.append(self.reward_scale.noting(now.reward, now.done, config.gamma, limit))
+        self.replay = ReplayCollector(setup, config, observing)
         self.lr_factor = load_schedule(config.lr_schedule, "sac.lr_schedule")
 
     def learn(self) -> dict[str, Any]:
         """For each minibatch the critics step, then the policy, and last the targets."""
         config = self.config
         lr = config.lr * self.lr_factor(self.progress)
-        for batch in self.replay.minibatches(self.explore, self.watch_step):
+        for batch in self.replay.minibatches(self.explore):
             z = self.noise.standard_normal((2, *batch.continuous.shape), np.float32)
             scale = float(reward_unit(self.reward_scale.moments))
             unit = self.bounds.unit(batch.continuous)
@@ -122,22 +126,15 @@ class SAC(Algorithm):
 
     def explore(self, observation: Observation, action_mask: Array) -> Action:
         """At first at random within the bounds, and then as the policy draws."""
-        noise = self.held_noise.for_step(self.action_noise)
+        noise: Any = self.held_noise
+        if self.replay.acts_at_random and not noise.is_due:
+            return self.bounds.action(2 * self.action_rng.random(noise.draws[1].shape) - 1)
+        noise.draw()
         if self.replay.acts_at_random:
-            shape = (len(action_mask), len(self.model.spec.action.low))
-            if noise is self.held_noise:
-                return self.bounds.action(noise.standard_normal(shape).clip(-1, 1))
-            return self.bounds.action(2 * self.action_rng.random(shape) - 1)
+            return self.bounds.action(noise.draws[1].clip(-1, 1))
         action, _ = self.policy.act(observation, action_mask, no_memory(action_mask), noise)
         check_finite({"action": action.continuous}, "sac.lr may be too high: the policy's {}")
         return action
-
-    def watch_step(self, step: Step) -> None:
-        self.held_noise.note(step)
-        if self.config.scale_rewards:
-            limit = self.config.reward_clip or np.inf
-            reward = step.reward[None].clip(-limit, limit)
-            self.reward_scale(reward, step.done[None], self.config.gamma)
 
     def adaptations(self) -> dict[str, str]:
         return self.held_noise.adaptations("sac.noise_repeat") | self.replay.adaptations()

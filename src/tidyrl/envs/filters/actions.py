@@ -12,6 +12,9 @@ from tidyrl.core.seeding import stream
 from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.core.step import Action, Array
 from tidyrl.envs.filters.base import Filter
+from tidyrl.support.compiled import compiled
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Stage
 
 HUGE = 1e30  # A bound beyond this is no bound.
 
@@ -30,9 +33,20 @@ class Rescale(Filter):
     def action(self, action: Action, rows: Array) -> tuple[Action, Record]:
         return Action(action.discrete, action.continuous * self.scale + self.shift), Record()
 
+    def in_place(self, action: Action) -> list[Stage] | None:
+        is_own = type(self) is Rescale
+        return [Call(_stretch, action.continuous, self.scale, self.shift)] if is_own else None
+
     def inverse(self, action: Action) -> Action:
         scale = np.where(self.scale > 0, self.scale, np.float32(1))
         return Action(action.discrete, (action.continuous - self.shift) / scale)
+
+
+@compiled
+def _stretch(values: Array, scale: Array, shift: Array) -> None:
+    for row in range(len(values)):
+        for i in range(len(scale)):
+            values[row, i] = values[row, i] * scale[i] + shift[i]
 
 
 class Clip(Filter):

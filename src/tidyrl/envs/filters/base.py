@@ -4,6 +4,7 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.record import Record
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation
+from tidyrl.support.routine import Stage
 
 
 class Filter:
@@ -23,6 +24,10 @@ class Filter:
     def action(self, action: Action, rows: Array) -> tuple[Action, Record]:
         """The policy's action as the env's. Only `rows` are running."""
         return action, Record()
+
+    def in_place(self, action: Action) -> list[Stage] | None:
+        """Stages that do all of its work by changing these arrays, or None if it needs Python."""
+        return None
 
     def inverse(self, action: Action) -> Action:
         """The policy's action that would give the env this one, for learning from demonstrations.

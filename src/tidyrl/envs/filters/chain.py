@@ -1,5 +1,6 @@
 """Building filters from config, and putting them around an env."""
 
+import copy
 import inspect
 from collections.abc import Iterable
 from typing import Any
@@ -15,7 +16,10 @@ from tidyrl.core.step import RESTARTING, Action, Array, Observation, Step
 from tidyrl.envs.filters.actions import Clip, NamedPresses, Rescale, Sticky, Subset
 from tidyrl.envs.filters.base import Filter
 from tidyrl.envs.filters.observations import FRAMES, FrameStack
+from tidyrl.envs.in_place import EnvStages, StepArrays, stages_of
+from tidyrl.support.copies import copying
 from tidyrl.support.plugins import Named, check_call, load_named, name_and_options
+from tidyrl.support.routine import Stage
 
 SHIPPED: dict[str, type[Filter]] = {
     "identity": Filter,
@@ -125,6 +129,19 @@ class FilteredEnv:
         self.running = self.running & ~step.done
         step = step._replace(action=action, observation=observation, action_mask=mask)
         return step, of_action | of_env | of_view
+
+    def in_place(self, now: StepArrays) -> EnvStages | None:
+        """If the env and all the filters work in place. Such filters change only actions."""
+        inner, filtering = copy.copy(now), list[Stage]()
+        inner.action = Action(*(each.copy() for each in now.action))
+        for target, source in zip(inner.action, now.action, strict=True):
+            filtering += copying(target, source)
+        for each in reversed(self.chain.filters):
+            if (stages := each.in_place(inner.action)) is None:
+                return None
+            filtering += stages
+        own = stages_of(self.env, inner)
+        return own and own._replace(stepping=[*filtering, *own.stepping])
 
     def render(self, row: int) -> Array | None:
         return self.env.render(row)

@@ -46,11 +46,14 @@ class Batched:
         """Count a step, and return the rows that have reached the time limit."""
         self.lengths += 1
         self.time += 1
-        if self.may_warn and not self.time % 1000:
-            self.may_warn = not (self.lengths[self.running] >= values.LONG_EPISODE).any()
-            if not self.may_warn:
-                values.warn_of_long_episode(FALLBACK_TIME_LIMIT)
+        if not self.time % 1000 and (self.lengths[self.running] >= values.LONG_EPISODE).any():
+            self.warn_of_long_episode()
         return self.running & (self.lengths >= (self.limit or FALLBACK_TIME_LIMIT))
+
+    def warn_of_long_episode(self) -> None:
+        if self.may_warn:
+            self.may_warn = False
+            values.warn_of_long_episode(FALLBACK_TIME_LIMIT)
 
     def observations(self, observation: Any, rows: Array) -> Observation:
         named = {}
@@ -86,18 +89,18 @@ class BatchAdapter(Batched):
         seeds = episode_seeds(self.split, self.seed, episodes, rows)
         self.lengths[rows] = 0
         self.metrics.reset(rows)
-        self.running = self.running | rows
+        self.running |= rows
         return self._view(self.call(self.env.reset, rows, seeds))
 
     def step(self, action: Action) -> tuple[Step, Record]:
-        rows, parts = self.running, self.spec.action.to_parts(*action)
+        rows, parts = self.running.copy(), self.spec.action.to_parts(*action)
         result = self.call(self.env.step, rows, spaces.nest(self.action_space, iter(parts)))
         if len(result) != 4:
             raise UserError("env.id: step must return (observations, rewards, terminated, info).")
         observation, reward, terminated, info = result
         terminated = rows & self.checked("terminated", terminated, bool)
         truncated = self.advance()
-        self.running = rows & ~(terminated | truncated)
+        self.running[:] = rows & ~(terminated | truncated)
         reward = np.where(rows, self.checked("rewards", reward, np.float64), 0)
         self.metrics.forget(slice(None))
         for name in info.keys() & self.metrics.names:

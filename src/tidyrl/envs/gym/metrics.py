@@ -1,6 +1,6 @@
 """env.metrics: the last value that each row's episode has given for some keys of `info`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,10 @@ import numpy as np
 from tidyrl.core.errors import UserError
 from tidyrl.core.results import IS_FLAG, LAST, SUM, false_if_absent
 from tidyrl.core.step import Array
+from tidyrl.support.compiled import compiled
+from tidyrl.support.copies import copying
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Stage
 
 
 class Metrics:
@@ -64,3 +68,45 @@ class Metrics:
             if name in self.is_flag:
                 reports[name + IS_FLAG] = self.is_flag[name].copy()
         return reports
+
+
+class Reports:
+    """The same reports, by stages, for an `info` whose arrays are written anew at each step."""
+
+    def __init__(self, metrics: Metrics, info: Mapping[str, Array]) -> None:
+        for name, given in info.items():
+            metrics.take(name, slice(None), given)
+        self.arrays, self.totals = metrics.reports(), metrics.totals
+        self.stepping: list[Stage] = []
+        for name, values in metrics.values.items():
+            own, nothing = self.arrays[name], np.full_like(values, np.nan)
+            last = name.removesuffix(LAST) if name not in info else name
+            self.stepping += copying(own, info.get(last, nothing))
+            if name in self.totals and (summed := name.removesuffix(SUM)) in info:
+                self.stepping.append(Call(_add_up, own, self.totals[name], info[summed]))
+            if name in metrics.flags:
+                self.stepping.append(Call(_false_if_absent, own))
+
+    def resetting(self, rows: Array) -> list[Stage]:
+        return [Call(_clear, totals, rows) for totals in self.totals.values()]
+
+
+@compiled
+def _add_up(values: Array, totals: Array, more: Array) -> None:
+    for row in range(len(values)):
+        if not np.isnan(np.float64(more[row])):
+            totals[row] = (0 if np.isnan(totals[row]) else totals[row]) + more[row]
+        if np.isnan(values[row]):
+            values[row] = totals[row]
+
+
+@compiled
+def _false_if_absent(flags: Array) -> None:
+    for row in range(len(flags)):
+        flags[row] = 0 if np.isnan(flags[row]) else flags[row]
+
+
+@compiled
+def _clear(totals: Array, rows: Array) -> None:
+    for row in range(len(rows)):
+        totals[row] = np.nan if rows[row] else totals[row]

@@ -18,9 +18,10 @@ from tidyrl.core.protocols import Env
 from tidyrl.core.seeding import Split, episode_seed
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array, Observation
-from tidyrl.envs.batch import BatchEnv
+from tidyrl.envs.batch import BatchEnv, CompiledEnv
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.gym.batch_env import BatchAdapter
+from tidyrl.envs.gym.compiled_env import CompiledAdapter
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.gym.env import GymEnv
 from tidyrl.envs.gym.generators import OwnGenerators
@@ -105,7 +106,8 @@ class GymTask(Task):
             env = made_as(
                 indices[0], partial(call_with_kwargs, self.config, named, rows, **drawing)
             )
-            return BatchAdapter(env, setting, indices)
+            adapter = CompiledAdapter if isinstance(env, CompiledEnv) else BatchAdapter
+            return adapter(env, setting, indices)
         if _takes_count(named) and "num_envs" not in self.config.kwargs:
             sized = replace(self.config, kwargs=self.config.kwargs | {"num_envs": rows})
             make = partial(replace(self, config=sized).single, split, **drawing)

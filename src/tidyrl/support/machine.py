@@ -15,9 +15,10 @@ from numba import config
 from numba.core.codegen import get_host_cpu_features
 from numba.misc.appdirs import AppDirs
 
-from tidyrl.compiler.writer import NAME
 from tidyrl.support.files import sha256
 
+# What each text calls the function that it defines.
+NAME = "@kernel"
 _lock = threading.Lock()
 
 
