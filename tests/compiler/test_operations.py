@@ -154,6 +154,7 @@ def test_those_cover_every_rule_for_a_gradient(monkeypatch):
 
     texts = [text for name in ("functions", "choices", "activations") for text in GROUPS[name]]
     texts += ["x.amax()", "x.T[i]", "x.index_add(0, i % 2, y)", "torch.cat([x, y]).flatten()"]
+    texts.append("F.conv1d(x[None], y[None])")
     Compiler("rehearsal").function(with_gradients(evaluate(texts)))(*inputs(3))
     assert used >= RULES.keys() - {"track"}
 

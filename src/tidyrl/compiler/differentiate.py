@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 
+from tidyrl.compiler import convolution
 from tidyrl.compiler.graph import (
     Mapping,
     Node,
@@ -82,6 +83,7 @@ RULES: dict[str, Callable[..., Sequence[Operand]]] = {
     "erf": lambda g, y, x: (g * apply("exp", -x * x) * (2 / math.sqrt(math.pi)),),
     "sum": lambda g, y, x: (broadcast(g, x.shape),),
     "max": _of_max,
+    "convolve": convolution.gradients_of,
     "assemble": _of_assemble,
     "take": lambda g, y, x, *indices: (scatter(g, indices, x.shape),),
     "scatter": lambda g, y, x, *indices: (take(g, indices, x.shape),),

@@ -200,12 +200,26 @@ class _Emitter:
             return write.shuffle(
                 vector_type(number.dtype, 1), self.fixed[number], "poison", [0] * width
             )
-        if number.op == "gather":
+        if number.op == "gather" and not any(place.strides):
             return write.load(write.pointer(place), number.dtype, width, arguments[0])
+        if number.op == "gather":
+            return self.gather(number, arguments[0], at, width)
         if number.op == "load":
             return write.load(self.address(place, at), number.dtype, width, step)
         first = write.repeat(write.dot([self.offset(place, at), place.offset], [1, 1]), INT, width)
         return write(f"add <{width} x i64> {first}, {ramp(step, width)}")
+
+    def gather(self, number: Node, offsets: str, at: dict[int, Index], width: int) -> str:
+        """From a place that moves with the loops. Lanes that share an offset need only a load."""
+        write, step, dtype = self.write, self.strides[number.detail][-1], number.dtype
+        start, kind = self.address(number.detail, at), vector_type(INT, width)
+        places = (n.detail for n in in_order(number.arguments) if isinstance(n.detail, Place))
+        if any(self.strides[place][-1] for place in places):
+            return write.load(
+                start, dtype, width, write(f"add {kind} {offsets}, {ramp(step, width)}")
+            )
+        offset = write(f"extractelement {kind} {offsets}, i64 0")
+        return write.load(write.moved(start, dtype, offset), dtype, width, step)
 
 
 def _compute(write: Writer, number: Node, arguments: Sequence[str], width: int) -> str:

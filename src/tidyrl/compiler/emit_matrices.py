@@ -4,43 +4,119 @@ Each element of a product is a chain of fused multiply-adds from its first term 
 tiles, which differ from one CPU to the next, change no result.
 """
 
-from tidyrl.compiler.kernels import Product, Transposition
+from collections.abc import Callable
+
+from tidyrl.compiler.graph import INT
+from tidyrl.compiler.kernels import Axes, Product, Transposition
 from tidyrl.compiler.writer import Index, Source, Writer, vector_type
 
 # How much of the vectors is kept in the nearest cache while all rows pass over it.
 _PANEL_BYTES = 32 * 1024
-_MOST_ROWS = 12
+# The most rows of a tile, and those of a chunk.
+_MOST_ROWS, _CHUNK = 12, 240
 
 
 def emit_product(product: Product, register_bytes: int, registers: int) -> Source:
-    write, (scalars, vectors), result = Writer(), product.reads, product.result
-    dtype = result.buffer.dtype
-    lanes, sums = register_bytes // dtype.itemsize, registers * 3 // 4
-    widest = lanes * sums // 6
-    shares_lanes = product.lanes >= 128
+    return _Multiplier(product, register_bytes, registers).source()
 
-    def panel(lane: Index, width: int) -> None:
-        widths = {start: min(lanes, width - start) for start in range(0, width, lanes)}
-        blocks = -(-product.terms * width * dtype.itemsize // _PANEL_BYTES)
-        length = -(-product.terms // blocks)
+
+class _Multiplier:
+    """Its loops, outermost first, are over chunks of rows, blocks of terms, panels and tiles.
+
+    A tile's sums stay in registers, a panel's block of the vectors in the nearest cache, and a
+    chunk's scalars and results in the next.
+    """
+
+    def __init__(self, product: Product, register_bytes: int, registers: int) -> None:
+        self.product, self.write, self.dtype = product, Writer(), product.result.buffer.dtype
+        self.lanes, self.sums = register_bytes // self.dtype.itemsize, registers * 3 // 4
+        self.panel = self.lanes * self.sums // 6
+        width = max(min(self.panel, product.lanes), 2 * self.lanes)
+        self.blocks = -(-product.terms * width * self.dtype.itemsize // _PANEL_BYTES)
+        self.length = -(-product.terms // self.blocks)
+        # What the threads share out.
+        is_tall, is_wide = product.rows >= 8 * _CHUNK, product.lanes >= 128
+        self.shared = "chunks" if is_tall else "panels" if is_wide else "tiles"
+        # In a convolution: where each term of the present block lies, from the start of its row.
+        self.table = self.write.scratch(self.length) if product.term_axes else ""
+
+    def source(self) -> Source:
+        product = self.product
+        if self.shared == "chunks":
+            self.write.blocks(product.rows, _CHUNK, True, self.chunk)
+        else:
+            self.chunk(0, product.rows)
+        return self.write.source(product.rows * product.terms * -(-product.lanes // self.lanes) / 2)
+
+    def chunk(self, first: Index, rows: int) -> None:
+        write, product, length = self.write, self.product, self.length
 
         def block(number: Index) -> None:
             start, end = write.dot([number], [length]), write.dot([number, 1], [length, length])
-            if blocks > 1:
+            if self.blocks > 1:
                 end = write.call("smin.i64", "i64", ("i64", str(end)), ("i64", str(product.terms)))
-            height = min(sums // len(widths), _MOST_ROWS)
-            write.blocks(
-                product.rows,
-                height,
-                not shares_lanes,
-                lambda row, height: tile(row, height, lane, widths, start, end),
-            )
+            if self.table:
+                write.loop(start, end, lambda k: self.note_term(k, start))
 
-        write.loop(0, blocks, block)
+            def panel(lane: Index, width: int) -> None:
+                widths = {at: min(self.lanes, width - at) for at in range(0, width, self.lanes)}
+
+                def tile(row: Index, height: int) -> None:
+                    self.tile(write.dot([first, row], [1, 1]), height, lane, widths, start, end)
+
+                height = min(self.sums // len(widths), _MOST_ROWS)
+                write.blocks(rows, height, self.shared == "tiles", tile)
+
+            write.blocks(product.lanes, self.panel, self.shared == "panels", panel)
+
+        write.loop(0, self.blocks, block)
+
+    def offset(self, index: Index, axes: Axes) -> Index:
+        """Where the element with this number lies, counting through the axes."""
+        indices = []
+        for size, _ in reversed(axes):
+            indices.append(self.write(f"urem i64 {index}, {size}"))
+            index = self.write(f"udiv i64 {index}, {size}")
+        return self.write.dot(indices, [step for _, step in reversed(axes)])
+
+    def entry(self, k: Index, start: Index) -> str:
+        return self.write.moved(self.table, INT, self.write.dot([k, start], [1, -1]))
+
+    def note_term(self, k: Index, start: Index) -> None:
+        offset = self.offset(k, self.product.term_axes)
+        self.write.lines.append(f"store i64 {offset}, ptr {self.entry(k, start)}")
+
+    def scalars(self, row: Index, height: int, start: Index) -> Callable[[Index], list[str]]:
+        """What gives the address of term k in each of a tile's rows."""
+        write, place, dtype = self.write, self.product.scalars, self.dtype
+        origin = write.pointer(place)
+        if not self.table:
+
+            def in_matrix(k: Index) -> list[str]:
+                first = write.moved(origin, dtype, write.dot([row, k], place.strides))
+                return [write.moved(first, dtype, r * place.strides[0]) for r in range(height)]
+
+            return in_matrix
+        numbers = (write.dot([row, r], [1, 1]) for r in range(height))
+        windows = [
+            write.moved(origin, dtype, self.offset(n, self.product.row_axes)) for n in numbers
+        ]
+
+        def in_windows(k: Index) -> list[str]:
+            offset = write(f"load i64, ptr {self.entry(k, start)}")
+            return [write.moved(window, dtype, offset) for window in windows]
+
+        return in_windows
 
     def tile(
-        row: Index, height: int, lane: Index, widths: dict[int, int], start: Index, end: Index
+        self, row: Index, height: int, lane: Index, widths: dict[int, int], start: Index, end: Index
     ) -> None:
+        write, dtype, vectors, result = (
+            self.write,
+            self.dtype,
+            self.product.vectors,
+            self.product.result,
+        )
         cells = [(r, offset, width) for r in range(height) for offset, width in widths.items()]
         corner = write.moved(write.pointer(result), dtype, write.dot([row, lane], result.strides))
         targets = [write.moved(corner, dtype, r * result.strides[0] + at) for r, at, _ in cells]
@@ -49,13 +125,12 @@ def emit_product(product: Product, register_bytes: int, registers: int) -> Sourc
             is_first = write(f"icmp eq i64 {start}, 0")
             for index, (kind, zero) in enumerate(carried):
                 so_far = write.load(targets[index], dtype, cells[index][2])
-                carried[index] = (
-                    kind,
-                    write(f"select i1 {is_first}, {kind} {zero}, {kind} {so_far}"),
-                )
+                chosen = write(f"select i1 {is_first}, {kind} {zero}, {kind} {so_far}")
+                carried[index] = (kind, chosen)
+        scalars_of = self.scalars(row, height, start)
 
         def term(k: Index, *so_far: str) -> list[str]:
-            left = write.moved(write.pointer(scalars), dtype, write.dot([row, k], scalars.strides))
+            left = scalars_of(k)
             right = write.moved(
                 write.pointer(vectors), dtype, write.dot([k, lane], vectors.strides)
             )
@@ -63,9 +138,7 @@ def emit_product(product: Product, register_bytes: int, registers: int) -> Sourc
                 at: write.load(write.moved(right, dtype, at), dtype, w) for at, w in widths.items()
             }
             factors = {
-                (r, width): write.load(
-                    write.moved(left, dtype, r * scalars.strides[0]), dtype, width, 0
-                )
+                (r, width): write.load(left[r], dtype, width, 0)
                 for r, width in dict.fromkeys((r, width) for r, _, width in cells)
             }
             return [
@@ -76,9 +149,6 @@ def emit_product(product: Product, register_bytes: int, registers: int) -> Sourc
         totals = write.loop(start, end, term, carried)
         for total, target, (*_, width) in zip(totals, targets, cells, strict=True):
             write.store(total, target, dtype, width)
-
-    write.blocks(product.lanes, widest, shares_lanes, panel)
-    return write.source(product.rows * product.terms * -(-product.lanes // lanes) / 2)
 
 
 def emit_transposition(kernel: Transposition, register_bytes: int) -> Source:

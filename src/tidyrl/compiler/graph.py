@@ -5,6 +5,7 @@ Nodes never change, and equal ones are the same object, so nothing is computed t
     state, argument, constant, iota     the leaves
     view, assemble, take, scatter       move elements (movement.py)
     sum, max, product                   reduce (reductions.py)
+    convolve                            slides weights over images (convolution.py)
     track, detach                       start and stop the gradient
     all others                          are element-wise, on arguments of the node's own shape
 """

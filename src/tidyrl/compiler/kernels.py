@@ -9,6 +9,10 @@ import numpy as np
 
 from tidyrl.compiler.graph import Mapping, Node, Shape, identity
 
+Axes = Sequence[tuple[int, int]]
+# What has this many axes is a batch of images, and lies with each sample's values together.
+IMAGE_AXES = 4
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -42,6 +46,14 @@ def laid_out(shape: Shape, dtype: np.dtype, lane: int, leaf: Node | None = None)
         if axis != lane:
             strides[axis], step = step, step * shape[axis]
     return Buffer(shape, dtype, tuple(strides), leaf)
+
+
+def ordered(shape: Shape, dtype: np.dtype, order: Sequence[int]) -> Buffer:
+    """With its axes in this order, outermost first, and no gaps."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * shape[axis]
+    return Buffer(shape, dtype, tuple(strides))
 
 
 class Place(NamedTuple):
@@ -83,6 +95,10 @@ class Product:
     scalars: Place
     vectors: Place
     result: Place
+    # In a convolution, a row and a term each stand for several indices. These are their sizes and
+    # their strides in the scalars, outermost first.
+    row_axes: Axes = ()
+    term_axes: Axes = ()
     reads: list[Place] = field(init=False)
     writes: list[Place] = field(init=False)
 

@@ -92,6 +92,14 @@ def over_zeros(shape: Shape, parts: Sequence[Part]) -> Node:
     return assemble(shape, parts)
 
 
+def padded(source: Node, axis: int, before: int, after: int, value: float = 0) -> Node:
+    def filling(size: int) -> Node:
+        shape = (*source.shape[:axis], size, *source.shape[axis + 1 :])
+        return constant(value, shape, source.dtype)
+
+    return concatenate([filling(before), source, filling(after)], axis)
+
+
 def overwrite(whole: Node, part: Part) -> Node:
     covers = part[0].size == whole.size
     return assemble(whole.shape, [part] if covers else [(whole, identity(whole.shape)), part])

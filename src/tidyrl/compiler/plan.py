@@ -4,8 +4,10 @@ Element-wise work is fused into whichever kernel uses it. A batch lies with its 
 that one instruction serves many samples, however few the features or the actions are.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tidyrl.compiler.graph import (
@@ -23,6 +25,7 @@ from tidyrl.compiler.graph import (
     where,
 )
 from tidyrl.compiler.kernels import (
+    IMAGE_AXES,
     Buffer,
     Kernel,
     Loop,
@@ -31,11 +34,12 @@ from tidyrl.compiler.kernels import (
     Transposition,
     laid_out,
     lane_for,
+    ordered,
 )
 from tidyrl.compiler.maths import EXPANSIONS
 from tidyrl.compiler.movement import parts_overlap, unsqueeze
 
-_OWN_KERNEL = ("sum", "max", "product", "assemble", "scatter")
+_OWN_KERNEL = ("sum", "max", "product", "convolve", "assemble", "scatter")
 # The longest chain of operations that is fused.
 _DEEPEST = 40
 # A product with fewer rows or columns than this is not worth a transposition.
@@ -95,7 +99,7 @@ def _worth_keeping(order: Sequence[Node], results: Iterable[Node]) -> set[Node]:
     for each in computed:
         for argument in dict.fromkeys(each.arguments):
             source, mapping = _source(argument)
-            needs_buffer = each.op == "product" or (
+            needs_buffer = each.op in ("product", "convolve") or (
                 each.op == "take" and argument is each.arguments[0]
             )
             uses[source] += 2 if needs_buffer or mapping.repeated_axes(argument.shape) else 1
@@ -126,6 +130,7 @@ class _Planner:
             is_copied = of.op == "argument" and of.detail.strides is None
             if is_copied or of.op in ("constant", "iota"):
                 lane = next((axis for axis, size in enumerate(of.shape) if size > 1), 0)
+                lane = of.ndim - 1 if of.ndim >= IMAGE_AXES else lane
                 self.buffers[of] = laid_out(of.shape, of.dtype, lane, of)
             else:
                 self.buffers[of] = Buffer(of.shape, of.dtype, of.detail.strides, of, True)
@@ -148,12 +153,7 @@ class _Planner:
             return node("index" if source.op == "iota" else "load", (), (), of.dtype, place)
         mapping = mapping.then(through)
         if source.op == "take":
-            table, *indices = source.arguments
-            place = self.place(table)
-            self.open.difference_update(self.writers[place.buffer])
-            offset = self.offset(indices, table.shape, place.strides, mapping, reads)
-            reads.append(first := place._replace(strides=(0,) * len(mapping.axes)))
-            return node("gather", [offset], (), of.dtype, first)
+            return self.gather(source, mapping, reads)
         arguments = {
             each: self.fused(each, mapping, reads) for each in dict.fromkeys(source.arguments)
         }
@@ -162,16 +162,29 @@ class _Planner:
             return EXPANSIONS[source.op](*numbers)
         return node(source.op, numbers, (), source.dtype)
 
+    def gather(self, taken: Node, through: Mapping, reads: list[Place]) -> Node:
+        """In images, an index that only counts along becomes a stride, and so is no gather."""
+        table, *indices = taken.arguments
+        place = self.place(table)
+        self.open.difference_update(self.writers[place.buffer])
+        first, computed = place._replace(strides=(0,) * len(through.axes)), []
+        for index, size, step in zip(indices, table.shape, place.strides, strict=True):
+            if table.ndim >= IMAGE_AXES and _source(index)[0].op == "iota":
+                _, start, counts = self.place(index, through)
+                strides = (a + b * step for a, b in zip(first.strides, counts, strict=True))
+                first = Place(first.buffer, first.offset + start * step, tuple(strides))
+            else:
+                computed.append((index, size, step))
+        offset = self.offset(computed, through, reads)
+        reads.append(first)
+        return node("gather", [offset], (), taken.dtype, first)
+
     def offset(
-        self,
-        indices: Sequence[Node],
-        shape: Shape,
-        strides: Sequence[int],
-        through: Mapping,
-        reads: list[Place],
+        self, indices: Iterable[tuple[Node, int, int]], through: Mapping, reads: list[Place]
     ) -> Node:
+        """From the index of each axis, with that axis's size and stride."""
         offset = constant(0, (), INT)
-        for each, size, step in zip(indices, shape, strides, strict=True):
+        for each, size, step in indices:
             index = cast(self.fused(each, through, reads), INT)
             if index.op != "index":
                 index = where(index < 0, 0, where(index < size, index, size - 1))
@@ -181,6 +194,8 @@ class _Planner:
     def compute(self, result: Node) -> None:
         if result.op == "product":
             self.multiply(result)
+        elif result.op == "convolve":
+            self.convolve(result)
         elif result.op == "assemble":
             self.assemble(result)
         elif result.op == "scatter":
@@ -213,6 +228,8 @@ class _Planner:
             if number.op != "constant" and value.shape and (along := mapping.axes[lane]):
                 votes[along[0]] += value.size
         axis = votes.most_common(1)[0][0] if votes else lane_for(result.shape, ())
+        if result.ndim == 2 and result.arguments[0].ndim >= IMAGE_AXES:
+            axis = lane_for(result.shape, ())  # Flattened images lie as any other batch does.
         buffer = self.buffers[result] = laid_out(result.shape, result.dtype, axis)
         for index, (part, (number, reads, lane)) in enumerate(zip(parts, elements, strict=True)):
             place, shape = buffer.at(part[1]), part[0].shape
@@ -227,7 +244,8 @@ class _Planner:
         buffer = self.buffers[result] = laid_out(result.shape, result.dtype, last)
         self.add(Loop(result.shape, last, [(buffer.at(), constant(0, (), result.dtype))], []))
         value, reads, _ = self.element(values)
-        offset = self.offset(indices, result.shape, buffer.strides, identity(values.shape), reads)
+        axes = zip(indices, result.shape, buffer.strides, strict=True)
+        offset = self.offset(axes, identity(values.shape), reads)
         reads.append(first := Place(buffer, 0, (0,) * values.ndim))
         added = node(
             "add", [node("gather", [offset], (), value.dtype, first), value], (), value.dtype
@@ -257,6 +275,35 @@ class _Planner:
             buffer = self.reduce("sum", pairs, (rows, columns, 1), lane=int(columns > 1))
             buffer.shape, buffer.strides = result.shape, buffer.strides[:2]
         self.buffers[result] = buffer
+
+    def convolve(self, result: Node) -> None:
+        """A product whose rows are windows, which are read where they lie. Its lanes are outputs.
+
+        Rows and terms each go in the order in which the images lie.
+        """
+        (images, weights), (stride, dilation) = result.arguments, result.detail
+        scalars, vectors, outputs = self.place(images), self.place(weights), result.shape[3]
+        sample, down, across, channel = scalars.strides
+        row_steps = (sample, down * stride[0], across * stride[1])
+        term_steps = (down * dilation[0], across * dilation[1], channel)
+        row_order, term_order = (
+            sorted(range(3), key=lambda axis: -abs(steps[axis]))
+            for steps in (row_steps, term_steps)
+        )
+        if (step := _merged_stride(vectors, weights.shape, term_order)) is None:
+            copy = ordered(weights.shape, weights.dtype, [*term_order, 3]).at()
+            number = node("load", (), (), weights.dtype, vectors)
+            self.add(Loop(weights.shape, 3, [(copy, number)], [vectors]))
+            vectors, step = copy, outputs
+        buffer = self.buffers[result] = ordered(result.shape, result.dtype, [*row_order, 3])
+        self.add(
+            Product(
+                *(math.prod(result.shape[:3]), outputs, math.prod(weights.shape[:3])),
+                *(scalars, vectors._replace(strides=(step, 1)), Place(buffer, 0, (outputs, 1))),
+                row_axes=[(result.shape[axis], row_steps[axis]) for axis in row_order],
+                term_axes=[(weights.shape[axis], term_steps[axis]) for axis in term_order],
+            )
+        )
 
     def by_rows(self, place: Place, shape: Shape) -> Place:
         """A matrix with its rows innermost."""
@@ -304,6 +351,15 @@ class _Planner:
                 maker.stores.append(store)
                 return
         self.add(Loop(leaf.shape, lane_for(leaf.shape, [target]), [store], [computed]))
+
+
+def _merged_stride(place: Place, shape: Shape, order: Sequence[int]) -> int | None:
+    """That of these axes as one, if they lie so and the last axis lies together."""
+    axes = [(shape[axis], place.strides[axis]) for axis in order if shape[axis] > 1]
+    merges = all(outer == size * inner for (_, outer), (size, inner) in pairwise(axes))
+    if not merges or (shape[-1] > 1 and place.strides[-1] != 1):
+        return None
+    return axes[-1][1] if axes else 0
 
 
 def _turned(place: Place) -> Place:

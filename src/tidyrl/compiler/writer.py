@@ -143,6 +143,11 @@ class Writer:
             self.start.append(f"{name} = load ptr, ptr {name}.at")
         return self.pointers[place]
 
+    def scratch(self, words: int) -> str:
+        """A pointer to memory on the calling thread's stack."""
+        self.start.append(f"{(name := f'%v{next(self.numbers)}')} = alloca i64, i64 {words}")
+        return name
+
     def moved(self, pointer: str, dtype: np.dtype, offset: Index) -> str:
         kind = element_type(_in_memory(dtype))
         return (

@@ -4,6 +4,7 @@ from tidyrl.compiler.operations import (  # noqa: F401
     activations,
     arithmetic,
     creation,
+    images,
     indexing,
     layers,
     losses,
