@@ -10,12 +10,14 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from tidyrl import cli
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.collector import Collector
+from tidyrl.algorithms.common.minibatch import Minibatch
 from tidyrl.compiler.function import Compiler
 from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
@@ -23,6 +25,7 @@ from tidyrl.config.yaml_files import read_yaml, write_yaml
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
 from tidyrl.support.nested import flatten, merge
+from tidyrl.support.routine import Routine
 from tidyrl.support.state import load_state, load_weights, save_state
 from tidyrl.training.assembly import build_algorithm, build_model
 
@@ -92,6 +95,13 @@ def learner_for(*arguments):
     return build_algorithm(
         config, Setup(model, Collector(env), config.seed, total, **known)
     ), task.make
+
+
+def drawn(buffer, size=300, gamma=0.9, n=1, **options):
+    minibatch = Minibatch(buffer, size, np.random.default_rng(1), gamma, **options)
+    minibatch.n_steps[0] = n
+    Routine(minibatch.drawing).run()
+    return minibatch.transitions
 
 
 def trained_to_the_end(learner):

@@ -56,6 +56,8 @@ RUNS = {
     "train.clone=ailing:order ppo.critic_warm_up=0 ppo.noise_repeat=8 model.hurdle=true "
     "model.normalise_values=true model.critic_norm=true",
     "any_env_sac": f"task=gym env.id=Pendulum-v1 algo=sac {REPLAY.format('sac')}",
+    "images": f"task=gym env.id=toys:Anything env.kwargs.observation=image_last algo=plain_ppo {PPO} "
+    "train.total_steps=768",
     "self_play": f"task=pettingzoo env.id=games:Nim env.self_play=true {PPO} ppo.pool_every=700 "
     "train.total_steps=3072",
 }
@@ -71,7 +73,7 @@ ANSWERS = {
     "reps": ("8949b83a22962e99", "009b085c772d2214"),
     "eppo": ("fa56843d04266a43", "8e68e8790d549690"),
     "dqn": ("1bb37ab91940aa31", "a933f0dfcb81554e"),
-    "sac": ("17cafde43a78be3e", "21f2edc9ed00de16"),
+    "sac": ("17cafde43a78be3e", "60d7dfd571ab418a"),
     "bc": ("7acddfa20f028ec0", "8991d8192ba4dab2"),
     "residual": ("2dddfe4f7d00457e", "f73d39e032b00107"),
     "penalised": ("ae2d5763b496ada7", "35d692e2119c9500"),
@@ -79,7 +81,8 @@ ANSWERS = {
     "td3": ("aeb83f316f306a44", "b6dadaa1bc94e060"),
     "zoo": ("ba10a84f5bb14e61", "4a15b48d5bc3e34c"),
     "any_env": ("32d0595265e2f4f6", "fc3421bbadfc8259"),
-    "any_env_sac": ("9ff2258681f908ee", "b83a7699fa724d98"),
+    "any_env_sac": ("9ff2258681f908ee", "9b458f496950c028"),
+    "images": ("00b211d6e7054de3", "ff283c176bcdb711"),
     "self_play": ("db15e56eb6fdb431", "1e530cdda6fd1ad8"),
 }
 

@@ -22,7 +22,6 @@ ppo:
   scale_rewards: false
   reward_clip: 1
 train:
-  threads: 2  # On the torch path it changes the bytes, so it does not follow the machine.
   total_steps: 10_000_000
   checkpoint_every: 50_000
   validation_episodes: 4

@@ -8,6 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F  # noqa: N812
 
+from tidyrl.compiler.function import Compiler
+from tidyrl.compiler.trace import vmap
+
 PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
 
 
@@ -51,3 +54,12 @@ def test_a_convolution_of_many_chunks_blocks_and_panels():
 def test_an_operation_on_images(text):
     function = eval(f"lambda x, w: {text}", {"F": F, "torch": torch})
     assert_as_in_torch(function, *drawn((3, 4, 6, 8), (4, 4, 3, 2)))
+
+
+def test_a_population_of_convolutions_goes_to_torch():
+    compiler, (images, weights) = Compiler(), drawn((2, 1, 3, 5, 5), (2, 4, 3, 2, 2))
+    results = compiler.function(lambda x, w: vmap(F.conv2d, x, w))(images, weights)
+    assert "convolution" in compiler.refusal
+    np.testing.assert_allclose(
+        results[1], F.conv2d(*map(torch.tensor, (images[1], weights[1]))), atol=1e-6
+    )

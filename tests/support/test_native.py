@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
 
-from tidyrl.support.copies import Tape, add, copying, is_above
+from tidyrl.support.copies import Tape, copying
+from tidyrl.support.counters import add, count_down, is_below
 from tidyrl.support.generators import addresses_of, below, uniform
 from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, When
+from tidyrl.support.routine import Routine, When, While
 
 
 @njit(cache=True)
@@ -33,10 +34,19 @@ def test_a_call_passes_every_kind_of_argument_and_sees_later_values():
 
 def test_python_gets_only_its_own_stages_and_a_false_test_skips_all_beneath_it():
     count, seen = np.zeros(1, np.int64), []
-    inner = When(Call(is_above, count, 3), [lambda: seen.append(-count.item())])
-    outer = When(Call(is_above, count, 2), [inner, lambda: seen.append(count.item())])
+    inner = When(Call(is_below, np.array([3]), count), [lambda: seen.append(-count.item())])
+    outer = When(Call(is_below, np.array([2]), count), [inner, lambda: seen.append(count.item())])
     Routine([Call(add, count, 1), outer]).repeat(5)
     assert seen == [3, -4, 4, -5, 5]
+
+
+def test_a_loop_within_a_loop_runs_while_its_test_holds():
+    (outer, inner), seen = np.zeros((2, 1), np.int64), []
+    each = While(Call(count_down, inner), [lambda: seen.append((outer.item(), inner.item()))])
+    Routine([Call(add, outer, 2), While(Call(count_down, outer), [Call(add, inner, 2), each])]).run(
+        2
+    )
+    assert seen == [(1, 1), (1, 0), (0, 1), (0, 0)] * 2
 
 
 def test_a_signal_gets_through_a_long_routine():

@@ -16,7 +16,7 @@ from tidyrl.algorithms.common.gradient_step import TOTAL, GradientStep, Loss, fi
 from tidyrl.algorithms.common.lagrangian import Lagrangian
 from tidyrl.algorithms.common.optimisers import Adam, Optimiser
 from tidyrl.compiler.eager import Leaks
-from tidyrl.compiler.function import Compiler
+from tidyrl.compiler.function import Compiler, Function
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Policy, State
@@ -60,7 +60,7 @@ class Setup:
     # All that `optimiser` has made. Their metrics are logged after each iteration.
     optimisers: list[GradientStep] = field(default_factory=list)
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def compile(self, function: Callable[..., Any]) -> Function:
         """A torch function, as one that takes arrays or tensors, and gives arrays."""
         return self.compiler.function(function)
 
@@ -83,7 +83,7 @@ class Setup:
         return step
 
     @cached_property
-    def update_normaliser(self) -> Callable[..., Any]:
+    def update_normaliser(self) -> Function:
         """Pools a batch of observations into the running statistics of `model.inputs`."""
         inputs = [each for each in self.model.modules() if isinstance(each, Inputs)]
         return self.compile(partial(update_each, inputs))

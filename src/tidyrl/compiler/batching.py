@@ -2,7 +2,16 @@
 
 from collections.abc import Sequence
 
-from tidyrl.compiler.graph import Mapping, Node, broadcast, in_order, iota, node, view
+from tidyrl.compiler.graph import (
+    Mapping,
+    Node,
+    UnsupportedError,
+    broadcast,
+    in_order,
+    iota,
+    node,
+    view,
+)
 from tidyrl.compiler.movement import assemble, transpose
 from tidyrl.compiler.reductions import matmul
 
@@ -34,6 +43,8 @@ def _batched(single: Node, arguments: list[Node], size: int) -> Node:
             return assemble(shape, list(zip(arguments, map(shifted, single.detail), strict=True)))
         case "product":
             return matmul(arguments[0], transpose(arguments[1]))
+        case "convolve":
+            raise UnsupportedError("a convolution with weights for each member")
         case "take" | "scatter":
             arguments.insert(1, iota(arguments[1].shape, 0))
     return node(single.op, arguments, shape, single.dtype)

@@ -17,9 +17,10 @@ from tidyrl.compiler.plan import Plan, plan
 from tidyrl.compiler.program import Program
 from tidyrl.compiler.recording import Recording, record
 from tidyrl.compiler.threads import Threads
-from tidyrl.compiler.trees import Repeats, flatten, map_tree
+from tidyrl.compiler.trees import Repeats, arrays_in, flatten, map_tree
 from tidyrl.core.errors import UserError
-from tidyrl.support.copies import copying, is_any
+from tidyrl.support.copies import copying
+from tidyrl.support.counters import is_any
 from tidyrl.support.native import Call
 from tidyrl.support.routine import Routine, Stage, When
 
@@ -42,7 +43,7 @@ class Compiler:
         # What the first function that went to torch could not compile.
         self.refusal: str | None = None
         # Within `undisturbed`: the forms that are known to hold, and the last batch.
-        self.holding: set[_Form] | None = None
+        self.holding: set[Form] | None = None
         self.repeats: Repeats | None = None
 
     @contextmanager
@@ -82,7 +83,7 @@ class Function:
         self.compiler, self.function, self.parts = compiler, function, [function, *parts]
         self.name = getattr(self.parts[-1], "__name__", type(self.parts[-1]).__name__)
         self.is_in_torch, self.traces = compiler.mode == "torch", 0
-        self._forms: dict[tuple[Any, ...], _Form] = {}
+        self._forms: dict[tuple[Any, ...], Form] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         results = self.on_device(*arguments)
@@ -99,7 +100,7 @@ class Function:
                 return form.run(inputs)
         return self._run(*map_tree(self._as_tensor, arguments))
 
-    def form_for(self, arguments: tuple[Any, ...], inputs: list[Any]) -> "_Form | None":
+    def form_for(self, arguments: tuple[Any, ...], inputs: list[Any]) -> "Form | None":
         """Its code for these arguments, unless torch runs it. Their arrays go into `inputs`."""
         if self.is_in_torch:
             return None
@@ -138,13 +139,13 @@ class Function:
         is_array = isinstance(value, np.ndarray | Tensor)
         return torch.as_tensor(value, device=self.compiler.device) if is_array else value
 
-    def _prepare(self, arguments: tuple[Any, ...], cause: str | None) -> "_Form":
+    def _prepare(self, arguments: tuple[Any, ...], cause: str | None) -> "Form":
         self.traces += 1
         if self.compiler.mode != "rehearsal":
-            return _Form(record(self._run, arguments, self.parts), self.compiler.threads)
+            return Form(record(self._run, arguments, self.parts), self.compiler.threads)
         if self.traces > _MOST_TRACES:
             raise UnsupportedError(f"{self.name}, since {cause} changes from one call to the next")
-        return _Form(record(self._run, arguments, self.parts), None)
+        return Form(record(self._run, arguments, self.parts), None)
 
     def check(self) -> None:
         for form in self._forms.values():
@@ -157,7 +158,7 @@ class Function:
                 )
 
 
-class _Form:
+class Form:
     """A function's code for one form of its arguments."""
 
     def __init__(self, recording: Recording, threads: Threads | None) -> None:
@@ -219,43 +220,11 @@ class _Form:
         raise IndexError(f"an index is out of range, at {self.recording.place_of_indices}")
 
 
-class InPlace:
-    """A function on arrays that stay where they are. Its results are written to other such."""
-
-    def __init__(self, function: Function, arguments: tuple[Any, ...], results: Any) -> None:
-        self.function, self.arguments, self.results = function, arguments, _arrays_in(results)
-        self._form: _Form | None = None
-        self._stages: list[Stage] = [self._call]
-
-    def stages(self) -> list[Stage]:
-        """Ask before each use. It is the same list until the function has to be traced anew."""
-        form = self.function.form_for(self.arguments, inputs := list[Any]())
-        if form is not self._form:
-            self._form, self._stages = form, [self._call]
-            if form and form.program:
-                self._stages = form.stages(inputs)
-                for target, source in zip(self.results, _arrays_in(form.results), strict=True):
-                    self._stages += copying(target, source)
-        if form:
-            form.has_run = True
-        return self._stages
-
-    def _call(self) -> None:
-        results = _arrays_in(self.function(*self.arguments))
-        for target, source in zip(self.results, results, strict=True):
-            target[...] = source
-
-
-def _arrays_in(tree: Any) -> list[Any]:
-    flatten([tree], arrays := list[Any](), [])
-    return arrays
-
-
 def _copier(tree: Any) -> Callable[[], Any]:
     """What makes a copy of the tree's arrays, in less time than `map_tree` would."""
     if isinstance(tree, np.ndarray):
         return tree.copy
-    arrays = _arrays_in(tree)
+    arrays = arrays_in(tree)
     if type(tree) is tuple and arrays:
         parts = list(map(_copier, tree))
         return lambda: tuple([part() for part in parts])

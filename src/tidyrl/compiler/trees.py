@@ -45,6 +45,12 @@ def flatten(
             form += kind, value if kind.__hash__ is not None else object()
 
 
+def arrays_in(tree: Any) -> list[Any]:
+    """Its arrays, tensors and floats."""
+    flatten([tree], arrays := list[Any](), [])
+    return arrays
+
+
 class Repeats:
     """Flattens a tree only once while it comes again and again, as a rollout does in an update."""
 

@@ -14,7 +14,7 @@ from tidyrl.envs.in_place import StepArrays
 from tidyrl.envs.trace import Trace
 from tidyrl.support.clock import Clock
 from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import is_any
+from tidyrl.support.counters import is_any
 from tidyrl.support.native import Call
 from tidyrl.support.routine import Routine, Stage, When
 

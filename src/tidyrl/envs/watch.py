@@ -17,7 +17,7 @@ from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.checks import EnvStoppedError
 from tidyrl.envs.in_place import EnvStages, StepArrays, stages_of
 from tidyrl.support.children import NewChildren
-from tidyrl.support.copies import add
+from tidyrl.support.counters import add
 from tidyrl.support.native import Call
 
 # Set while an env is made: a number that no other live copy of this run has.

@@ -6,6 +6,7 @@ import numpy as np
 
 from tidyrl.core.step import Array
 from tidyrl.support.compiled import compiled
+from tidyrl.support.counters import is_below
 from tidyrl.support.native import Call, bytes_of
 from tidyrl.support.routine import Stage, When
 
@@ -75,7 +76,7 @@ class Tape:
         self.appending: list[Stage] = [Call(_place, places, rows, self._count)]
         for name, column in columns.items():
             self.appending += scattering(self._latest[name], places, column)
-        is_full = Call(is_above, self._count, size - len(rows))
+        is_full = Call(is_below, np.array([size - len(rows)]), self._count)
         self.appending.append(When(is_full, [on_full or self._empty]))
 
     def _empty(self) -> None:
@@ -88,24 +89,6 @@ class Tape:
         self._empty()
         blocks, self._blocks = self._blocks, []
         return blocks
-
-
-@compiled
-def is_above(count: Array, limit: int) -> bool:
-    return count[0] > limit
-
-
-@compiled
-def is_any(flags: Array) -> bool:
-    found = False
-    for row in range(len(flags)):
-        found |= flags[row]
-    return found
-
-
-@compiled
-def add(count: Array, amount: int) -> None:
-    count[0] += amount
 
 
 @compiled

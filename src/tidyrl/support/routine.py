@@ -1,6 +1,7 @@
 """A list of stages that runs as one native call, and returns to Python only for Python's stages."""
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple, TypeAlias
 
@@ -12,44 +13,77 @@ from tidyrl.support.native import Call, enter
 
 # Python's signal handlers get a turn about this often.
 _SECONDS = 0.1
+# In place of a Call's entry: a stage of Python's, and the end of a While.
+_PYTHON, _JUMP = 0, 1
 
 
 class When(NamedTuple):
-    """Makes the call, and runs the stages only if that returns True."""
+    """Makes the call, and runs the stages if that returns True."""
 
     test: Call
     stages: "Sequence[Stage]"
 
 
-Stage: TypeAlias = Call | When | Callable[[], object]
+class While(When):
+    """The same, again and again until it returns False."""
+
+
+class Renewable(ABC):
+    """Stages that may have to be made anew from one run to the next."""
+
+    @abstractmethod
+    def stages(self) -> "Sequence[Stage]":
+        """The same list, for as long as it holds."""
+
+
+Stage: TypeAlias = Call | When | Renewable | Callable[[], object]
 
 
 class Routine:
     def __init__(self, stages: Iterable[Stage]) -> None:
-        # Every stage, nested or not, and how many after it are skipped unless it returns True.
-        self.stages: list[Call | Callable[[], object]] = []
-        self._skips: list[int] = []
-        self._add(stages)
-        rows = [
-            (stage.entry, stage.words.ctypes.data, skips) if isinstance(stage, Call) else (0, 0, 0)
-            for stage, skips in zip(self.stages, self._skips, strict=True)
-        ]
-        self._table, self._stint = np.array(rows, np.int64).reshape(-1, 3), 1
+        self._given, self._stint, self._is_laid_out = list(stages), 1, False
+
+    def _lay_out(self) -> None:
+        # For each row: an entry, its words, and how far to move unless the call returns True.
+        self._rows: list[list[int]] = []
+        self._python: dict[int, Callable[[], object]] = {}
+        self._renewables: list[tuple[Renewable, Sequence[Stage]]] = []
+        self._add(self._given)
+        self._table, self._is_laid_out = np.array(self._rows, np.int64).reshape(-1, 3), True
+
+    def _is_stale(self) -> bool:
+        return any(renewable.stages() is not stages for renewable, stages in self._renewables)
 
     def _add(self, stages: Iterable[Stage]) -> None:
+        rows = self._rows
         for stage in stages:
-            at = len(self.stages)
-            self.stages.append(stage.test if isinstance(stage, When) else stage)
-            self._skips.append(0)
-            if isinstance(stage, When):
-                self._add(stage.stages)
-                self._skips[at] = len(self.stages) - at - 1
+            at = len(rows)
+            if isinstance(stage, Call):
+                rows.append([stage.entry, stage.words.ctypes.data, 1])
+            elif isinstance(stage, When):
+                self._add([stage.test, *stage.stages])
+                if isinstance(stage, While):
+                    rows.append([_JUMP, 0, at - len(rows)])
+                rows[at][2] = len(rows) - at
+            elif isinstance(stage, Renewable):
+                self._renewables.append((stage, present := stage.stages()))
+                self._add(present)
+            else:
+                rows.append([_PYTHON, 0, 1])
+                self._python[at] = stage
+
+    def python_stages(self, times: int = 1) -> Iterator[Callable[[], object]]:
+        """Run it, but yield each of Python's stages in place of calling it."""
+        if not self._is_laid_out or (self._renewables and self._is_stale()):
+            self._lay_out()
+        table, position, end = self._table, 0, times * len(self._table)
+        while (position := _walk(table, position, end)) < end:
+            yield self._python[position % len(table)]
+            position += 1
 
     def run(self, times: int = 1) -> None:
-        stages, position, end = self.stages, 0, times * len(self.stages)
-        while (position := _walk(self._table, position, end)) < end:
-            stages[position % len(stages)]()  # type: ignore[operator]
-            position += 1
+        for stage in self.python_stages(times):
+            stage()
 
     def repeat(self, times: int) -> None:
         """The same, in stints, so that a long repetition can be interrupted."""
@@ -63,8 +97,9 @@ class Routine:
 def _walk(table: Array, position: int, end: int) -> int:
     """Go round the table from `position`. Returns that of the first Python stage, or `end`."""
     at = position % max(len(table), 1)
-    while position < end and table[at, 0]:
-        moved = 1 if enter(table[at, 0], table[at, 1]) else 1 + table[at, 2]
+    while position < end and table[at, 0] != _PYTHON:
+        is_true = table[at, 0] != _JUMP and enter(table[at, 0], table[at, 1])
+        moved = 1 if is_true else table[at, 2]
         position += moved
         at = at + moved if at + moved < len(table) else 0
     return position

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import toy_env
+from helpers import drawn, toy_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -57,10 +57,6 @@ class Filler:
 
 def key(observation, row):
     return b"".join(observation[name][row].tobytes() for name in sorted(observation))
-
-
-def drawn(buffer, size=300, gamma=0.9, n=1, **options):
-    return next(buffer.minibatches(1, size, np.random.default_rng(1), gamma, n, **options))
 
 
 @settings(max_examples=15)

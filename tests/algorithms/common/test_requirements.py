@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SMALL, TINY, toy, toy_env
+from helpers import SMALL, TINY, drawn, toy, toy_env
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -64,9 +64,7 @@ def test_a_buffer_charges_every_step_its_episodes_cost_also_after_a_resume():
             buffer.add_costs(now.first, Costs(np.array([[0.5]]), np.array([[end]])))
     again.load_state_dict(buffer.state_dict())
     buffer.prices[:] = again.prices[:] = 2
-    ours, theirs = (
-        next(b.minibatches(1, 999, np.random.default_rng(0), 1)) for b in (buffer, again)
-    )
+    ours, theirs = drawn(buffer, 999, 1), drawn(again, 999, 1)
     assert ours.reward.tolist() == theirs.reward.tolist()
     assert set(ours.reward.tolist()) == {1 - 2 * (0.5 + episode) for episode in range(325, 400)}
 

@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, VACUUM, learner_for, trained_to_the_end
+from helpers import SMALL, VACUUM, drawn, learner_for, trained_to_the_end
 from torch import nn
 
 from tidyrl.evaluation.episodes import play
@@ -21,7 +21,7 @@ def shaken(learner, size=70):
     rng = np.random.default_rng(0)
     for each in (*learner.model.parameters(), *learner.target.parameters()):
         each.data += torch.tensor(rng.normal(0, 0.3, each.shape))
-    return next(learner.replay.buffer.minibatches(1, size, rng, 0.9, 3))
+    return drawn(learner.replay.buffer, size, n=3)
 
 
 def stepped(learner, *batches):

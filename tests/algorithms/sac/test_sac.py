@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, learner_for, trained_to_the_end
+from helpers import SMALL, drawn, learner_for, trained_to_the_end
 from torch import nn
 from torch.distributions import Normal, TanhTransform
 
@@ -12,6 +12,7 @@ from tidyrl.evaluation.episodes import play
 from tidyrl.exporters.parity import check_parity
 from tidyrl.exporters.policy_onnx import build_policy
 from tidyrl.exporters.unity import build_unity
+from tidyrl.support.routine import Routine
 
 
 def sac(name, *settings):
@@ -32,20 +33,21 @@ def networks(model, targets):
 
 
 @pytest.mark.parametrize("fast", [True, False])
-@pytest.mark.parametrize("activation", ["relu", "tanh"])
-def test_updates_are_those_of_plain_torch(fast, activation):
+@pytest.mark.parametrize(("activation", "pessimism"), [("relu", 1), ("tanh", 0.25)])
+def test_updates_are_those_of_plain_torch(fast, activation, pessimism):
     learner, _ = sac(
         *("Anything", "env.kwargs.action=box", "env.filters=[]", f"sac.fast_path={fast}"),
         *("sac.learning_starts=999", "sac.minibatch_size=70", "sac.tau=0.1", "sac.temperature=0.5"),
         *(f"model.activation={activation}", "model.hidden=[130,80]", "sac.lr=0.001"),
+        f"sac.pessimism={pessimism}",
     )
     learner.iterate()
     model, rng = learner.model, np.random.default_rng(0)
     for each in (*model.head.parameters(), *learner.targets.parameters()):
         each.data += torch.tensor(rng.normal(0, 0.05, each.shape))
     model.head.bias.data[-1] = 2  # About half are past the limit of log_std.
-    batch = next(learner.replay.buffer.minibatches(1, 70, rng, 0.9, 2))
-    learner.replay.minibatches = lambda explore: [batch]
+    learner.replay.batch = batch = drawn(learner.replay.buffer, 70, n=2)
+    update = Routine(learner._updating())
     actor, critics, targets = reference = networks(model, learner.targets)
     before, after = (
         torch.tensor(each["obs"]) for each in (batch.observation, batch.next_observation)
@@ -66,6 +68,9 @@ def test_updates_are_those_of_plain_torch(fast, activation):
     def q(pair, x, a):
         return torch.cat([each(torch.cat([x, a], 1)) for each in pair], 1)
 
+    def counted(values):
+        return values.mean(1).lerp(values.amin(1), pessimism)
+
     def descend(adam, loss):
         adam.zero_grad()
         loss.backward()
@@ -76,18 +81,18 @@ def test_updates_are_those_of_plain_torch(fast, activation):
         noise = copy.deepcopy(learner.noise).standard_normal((2, 70, 2), np.float32)
         z, alpha = torch.tensor(noise), log_alpha.exp().item()
         a, log_prob = policy(after, z[0])
-        value = q(targets, after, a).amin(1) - alpha * log_prob
+        value = counted(q(targets, after, a)) - alpha * log_prob
         y = (torch.tensor(batch.reward) + torch.tensor(batch.discount) * value).detach()
         losses = [
             descend(adams[0], 0.5 * (q(critics, before, taken) - y[:, None]).pow(2).mean(0).sum())
         ]
         a, log_prob = policy(before, z[1])
-        losses.append(descend(adams[1], (alpha * log_prob - q(critics, before, a).amin(1)).mean()))
+        losses.append(descend(adams[1], (alpha * log_prob - counted(q(critics, before, a))).mean()))
         descend(adams[2], -(log_alpha * (log_prob.detach() - 2)).mean())
         for target, own in zip(targets.parameters(), critics.parameters(), strict=True):
             target.data = 0.9 * target.data + 0.1 * own.data
         expected = [*losses, -log_prob.mean().item(), alpha]
-        learner.learn()
+        update.run()
         ours, names = (
             learner.take_loss_metrics(),
             ("critic_loss", "policy_loss", "entropy", "temperature"),
@@ -154,7 +159,8 @@ def test_a_targets_rewards_go_by_whether_episodes_terminate_unless_set(truncate,
     env = ("toys:Reach", f"env.kwargs={{length:9,truncate:{truncate},constant:true}}")
     learner, resumed = (modern(*env, f"sac.n_steps={given}", "sac.gamma=1") for _ in range(2))
     learner.iterate()
-    assert next(learner.replay.minibatches(learner.explore)).reward.max() == n
+    learner.iterate()
+    assert learner.replay.batch.reward.max() == n
     assert ("sac.n_steps" in learner.adaptations()) == (given == "null")
     resumed.load_state_dict(learner.state_dict())
     assert resumed.adaptations() == learner.adaptations()
@@ -183,9 +189,13 @@ def test_the_group_lasso_drops_the_inputs_that_tell_nothing():
 
 def test_the_first_random_actions_are_held_too():
     def share_repeated(longest):
-        learner = modern("toys:Aim", "env.num_envs=1", f"sac.noise_repeat={longest}")
-        seen, mask = {"obs": np.zeros((1, 1), np.float32)}, np.zeros((1, 0), bool)
-        actions = np.hstack([learner.explore(seen, mask).continuous for _ in range(500)])[0]
+        learner = modern(
+            "toys:Aim", "env.num_envs=1", f"sac.noise_repeat={longest}", "sac.learning_starts=999"
+        )
+        while learner.steps < 500:
+            learner.iterate()
+        actions = learner.replay.buffer.continuous[:, 0]
+        actions = actions[actions != 0]  # An episode's first slot has none.
         return (actions[1:] == actions[:-1]).mean()
 
     assert share_repeated(1) == 0 < 0.5 < share_repeated(64)

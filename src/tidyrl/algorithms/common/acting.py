@@ -7,8 +7,11 @@ import numpy as np
 from torch import Tensor
 
 from tidyrl.compiler.function import Compiler
+from tidyrl.compiler.in_place import InPlace
 from tidyrl.core.spec import ActionSpec
 from tidyrl.core.step import Action, Array, Observation
+from tidyrl.envs.in_place import StepArrays
+from tidyrl.models.actor import Actor
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.heads import Distribution, Noise, draw_noise
 
@@ -36,6 +39,13 @@ class CompiledPolicy:
     ) -> Any:
         distribution, memory = self.forward(observation, mask, memory)
         return *(distribution.draw(*noise) if noise else distribution.greedy()), memory
+
+
+def choosing(compiler: Compiler, model: Actor, now: StepArrays, *noise: Array) -> InPlace:
+    """The stage at which a model with no memory writes `now.action`. With no noise it is greedy."""
+    choose: Any = CompiledPolicy(compiler, model, model.spec.action, 0).choose
+    memory = no_memory(now.action_mask)
+    return InPlace(choose, (now.observation, now.action_mask, memory, *noise), (now.action, memory))
 
 
 class Decision(NamedTuple):

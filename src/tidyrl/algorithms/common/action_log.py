@@ -16,7 +16,8 @@ from tidyrl.core.seeding import stream
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.runner import Runner
 from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import Tape, add
+from tidyrl.support.copies import Tape
+from tidyrl.support.counters import add
 from tidyrl.support.native import Call, bytes_of
 from tidyrl.support.routine import Routine, Stage
 

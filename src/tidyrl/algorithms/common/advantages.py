@@ -69,9 +69,10 @@ def explained_variance(predicted: Array, actual: Array) -> float:
     return 1 - sums.variance(actual - predicted) / variance if variance > 0 else float("nan")
 
 
+@compiled
 def reward_unit(moments: Array) -> float:
     """The standard deviation of the discounted return, from a RewardScaler's moments."""
-    _, mean, mean_square = moments / max(moments[0], 1)
+    mean, mean_square = moments[1] / max(moments[0], 1), moments[2] / max(moments[0], 1)
     # The floor keeps a return that never varies from blowing the rewards up.
     variance = max(mean_square - mean * mean, 1e-4 * mean_square)
     return np.sqrt(variance) if variance > 0 else 1.0
@@ -88,18 +89,27 @@ class RewardScaler:
         _pool_returns(
             self.moments, self.discounted, reward.astype(float), ended, float(gamma), np.inf
         )
-        return reward / reward_unit(self.moments)
+        return reward / np.float64(reward_unit(self.moments))
 
     def noting(self, reward: Array, ended: Array, gamma: float, limit: float) -> Call:
         """The stage that takes note of one step, whose rewards count up to the size `limit`."""
         step = (reward[None], ended[None], float(gamma), float(limit))
         return Call(_pool_returns, self.moments, self.discounted, *step)
 
+    def writing_unit(self, unit: Array) -> Call:
+        """The stage that writes what rewards are now divided by into an array of one number."""
+        return Call(_write_unit, unit.reshape(1), self.moments)
+
     def state_dict(self) -> State:
         return {"discounted": self.discounted.copy(), "moments": self.moments.copy()}
 
     def load_state_dict(self, state: State) -> None:
         self.discounted[:], self.moments[:] = state["discounted"], state["moments"]
+
+
+@compiled
+def _write_unit(unit: Array, moments: Array) -> None:
+    unit[0] = reward_unit(moments)
 
 
 @compiled

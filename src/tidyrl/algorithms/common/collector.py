@@ -15,7 +15,8 @@ from tidyrl.envs.phases import past_last_phase, phase_offset
 from tidyrl.envs.runner import Runner, Transition
 from tidyrl.envs.trace import Trace
 from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import copying, is_any
+from tidyrl.support.copies import copying
+from tidyrl.support.counters import is_any
 from tidyrl.support.native import Call
 from tidyrl.support.routine import Routine, Stage, When
 
@@ -60,9 +61,9 @@ class Collector:
         def choose() -> None:
             runner.now.choose(self._agent.choose(*runner.driver.view, runner.now.first.copy()))
 
-        return self.routine([choose], [lambda: self._agent.observe(runner.driver.step)])
+        return Routine(self.stepping([choose], [lambda: self._agent.observe(runner.driver.step)]))
 
-    def routine(self, choosing: Sequence[Stage], observing: Sequence[Stage]) -> Routine:
+    def stepping(self, choosing: Sequence[Stage], observing: Sequence[Stage]) -> list[Stage]:
         """One step of all rows, for an agent whose stages work on `runner.now`."""
         runner, log, now = self.runner, self.log, self.runner.now
         ending = [
@@ -71,23 +72,25 @@ class Collector:
             *self._restarting,
             runner.clock.lapping("env"),
         ]
-        return Routine(
-            [
-                *(self.ranges.adding(now.observation) if self.ranges else ()),
-                *choosing,
-                *runner.stepping,
-                *observing,
-                *log.extending,
-                When(Call(is_any, now.done), [runner.clock.lapping("acting"), *ending]),
-            ]
-        )
+        return [
+            *(self.ranges.adding(now.observation) if self.ranges else ()),
+            *choosing,
+            *runner.stepping,
+            *observing,
+            *log.extending,
+            runner.clock.lapping("acting"),
+            When(Call(is_any, now.done), ending),
+        ]
 
-    def run(self, routine: Routine, steps: int) -> None:
+    def run(self, step: Routine, steps: int) -> None:
+        self.begin()
+        step.repeat(steps)
+
+    def begin(self) -> None:
+        """Call it before any stages of `stepping` run."""
         self.runner.clock.lap("update")
         if not self.started[0]:
             self._restart(np.ones(self.num_envs, bool))
-        routine.repeat(steps)
-        self.runner.clock.lap("acting")
 
     def stagger(self, steps: int) -> None:
         """Drop the first episode of group g's rows, if it has now lasted g times `steps`.

@@ -10,9 +10,12 @@ from torch import Tensor, nn
 
 from tidyrl.algorithms.common.optimisers import Optimiser
 from tidyrl.compiler.function import Compiler
+from tidyrl.compiler.in_place import InPlace
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
+from tidyrl.support.copies import Tape
+from tidyrl.support.routine import Stage
 
 # It gives one number, or that and the metrics to log.
 Loss: TypeAlias = Callable[..., Tensor | tuple[Tensor, Mapping[str, Tensor]]]
@@ -47,11 +50,16 @@ class GradientStep:
         self._kept: list[Tensor] = []
         # The names of its metrics, and their values for each call since they were last taken.
         self._rows: list[tuple[tuple[str, ...], Any]] = []
-        self.has_run = False
+        self.has_run, self._in_place = False, list[_InPlaceStep]()
 
     def __call__(self, *arguments: Any, lr: float) -> None:
         self._rows.append(self._step.on_device(float(lr), *arguments))
         self.has_run = True
+
+    def in_place(self, *arguments: Any, lr: Array) -> InPlace:
+        """The step as a stage, which takes whatever these arrays then hold."""
+        self._in_place.append(stage := _InPlaceStep(self, (lr, *arguments)))
+        return stage
 
     def measure(self, *arguments: Any) -> dict[str, Any]:
         """The metrics of a step that has yet to be taken. `apply` takes it."""
@@ -114,6 +122,8 @@ class GradientStep:
 
     def take_metrics(self) -> dict[str, Array]:
         """By name, a value for each call since the last time. Only now do they leave the device."""
+        for stage in self._in_place:
+            stage.hand_over()
         rows, self._rows = self._rows, []
         metrics: dict[str, Array] = {}
         for names in dict.fromkeys(names for names, _ in rows):
@@ -121,7 +131,7 @@ class GradientStep:
             table = (
                 torch.stack(values).cpu().numpy()
                 if isinstance(values[0], Tensor)
-                else np.array(values)
+                else np.vstack(values)
             )
             for name, column in zip(names, table.T, strict=True):
                 metrics[name] = np.append(metrics[name], column) if name in metrics else column
@@ -133,6 +143,30 @@ class GradientStep:
 
     def load_state_dict(self, state: State) -> None:
         self.optimisers[0].load_state_dict(state)
+
+
+class _InPlaceStep(InPlace):
+    """Its metrics go on a tape."""
+
+    def __init__(self, step: GradientStep, arguments: tuple[Any, ...]) -> None:
+        super().__init__(step._step, arguments)
+        self.step = step
+        self.names: tuple[str, ...] = ()
+        self.tape: Tape | None = None
+
+    def keeping(self, results: Any) -> list[Stage]:
+        self.hand_over()
+        self.names, row = results
+        self.tape = Tape({"metrics": row[None]}, np.ones(1, bool))
+        return self.tape.appending
+
+    def call(self) -> None:
+        lr, *arguments = self.with_floats()
+        self.step(*arguments, lr=lr)
+
+    def hand_over(self) -> None:
+        for block in self.tape.take() if self.tape else ():
+            self.step._rows.append((self.names, block["metrics"]))
 
 
 def first_not_finite(metrics: Mapping[str, Array]) -> str | None:

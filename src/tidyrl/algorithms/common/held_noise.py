@@ -70,9 +70,6 @@ class HeldNoise:
     def is_due(self) -> bool:
         return self.longest > 1 and _is_due(*self._terms)
 
-    def standard_normal(self, size: tuple[int, ...], dtype: Any = None) -> Array:
-        return self.draws[1]
-
     def adaptations(self, key: str) -> dict[str, str]:
         last_step = self.tally["last_step"].item()
         return {key: f"noise was held until step {last_step:,}"} if last_step else {}

@@ -16,21 +16,20 @@ import numpy as np
 from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.core.protocols import State
 from tidyrl.core.spec import EnvSpec
-from tidyrl.core.step import Array, Observation
+from tidyrl.core.step import Array
 from tidyrl.envs.filters.observations import frames_axis
 from tidyrl.envs.in_place import StepArrays
 from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import copying, is_any, scattering
-from tidyrl.support.generators import addresses_of, below
+from tidyrl.support.copies import copying, scattering
+from tidyrl.support.counters import is_any
 from tidyrl.support.native import Call
 from tidyrl.support.pieces import Piece
 from tidyrl.support.routine import Stage, When
 
 # The ring has about this many blocks, of at least this many slots.
 BLOCKS, SMALLEST_BLOCK = 256, 256
-# Transitions that are drawn together.
-_DRAWN = 8192
-_NONE = -1
+# The `following` of a slot that no step has left yet.
+NO_SLOT = -1
 
 
 class Transitions(NamedTuple):
@@ -68,7 +67,7 @@ class ReplayBuffer:
         self.axes = {name: frames_axis(array) for name, array in spec.observations.items()}
         self.observation = {}
         for name, array in spec.observations.items():
-            frame = self._newest(name, np.empty((0, *array.shape)))
+            frame = self.split(name, np.empty((0, *array.shape)))[-1]
             self.observation[name] = column(array.dtype, *frame.shape[1:])
         self.action_mask = column(bool, spec.action.choices)
         self.discrete = column(np.int64, len(spec.action.branches))
@@ -79,12 +78,12 @@ class ReplayBuffer:
         self.charged = column(np.float32, costs)
         self.previous, self.following = column(np.int64), column(np.int64)
         # How many slots there have been, and each row's latest.
-        self._count, self.latest = np.zeros(1, np.int64), np.zeros(num_envs, np.int64)
+        self.slots, self.latest = np.zeros(1, np.int64), np.zeros(num_envs, np.int64)
         self.pieces: dict[int, Piece] = {}  # of the full blocks, by their first slot
 
     @property
     def count(self) -> int:
-        return self._count.item()
+        return self.slots.item()
 
     def beginning(self, now: StepArrays) -> list[Stage]:
         """Stages that give a slot to each row that is about to start an episode."""
@@ -102,7 +101,7 @@ class ReplayBuffer:
     ) -> tuple[Array, list[Stage]]:
         """Where the rows' new slots lie in the ring, and the stages that fill those."""
         places = np.zeros(len(flags), np.int64)
-        links = (self._count, self.latest, self.previous, self.following)
+        links = (self.slots, self.latest, self.previous, self.following)
         outcome = (step.reward, step.terminated, step.life_lost)
         stages: list[Stage] = [
             Call(_link, places, flags, is_first, *links),
@@ -112,7 +111,7 @@ class ReplayBuffer:
             *scattering(self.action_mask, places, now.action_mask),
         ]
         for name, column in self.observation.items():
-            frame = newest = self._newest(name, now.observation[name])
+            frame = newest = self.split(name, now.observation[name])[-1]
             if self.frames > 1:
                 stages += copying(frame := newest.copy(), newest)
             stages += scattering(column, places, frame)
@@ -133,51 +132,9 @@ class ReplayBuffer:
                 self.charged[slot % self.capacity] += of_episode[index]
                 slot = before
 
-    def _newest(self, name: str, stacks: Array) -> Array:
-        return stacks if self.frames == 1 else np.split(stacks, self.frames, self.axes[name])[-1]
-
-    def minibatches(
-        self,
-        count: int,
-        size: int,
-        rng: np.random.Generator,
-        gamma: float,
-        n_steps: int = 1,
-        reward_clip: float | None = None,
-    ) -> Iterator[Transitions]:
-        """Drawn evenly, with replacement. Nothing may be added until the last has been taken."""
-        together, oldest = max(_DRAWN // size, 1), max(self.count - max(self.size, self.reach), 0)
-        steps = (
-            self.following,
-            self.terminated,
-            self.reward,
-            self.charged,
-            self.prices.astype(float),
-        )
-        target = (np.float32(gamma), n_steps, np.float32(reward_clip or np.inf))
-        for done in range(0, count, together):
-            wanted = min(together, count - done) * size
-            first = _draw(addresses_of(rng), wanted, oldest, self.count, self.previous)
-            last, reward, discount = _returns(first, *steps, *target)
-            before, mask = self.previous[first] % self.capacity, self.action_mask.take(last, 0)
-            if self.spec.action.branches:  # The last mask of an episode may be empty.
-                mask |= ~self.spec.action.has_choice(mask)[..., None]
-            discrete, continuous = self.discrete.take(first, 0), self.continuous.take(first, 0)
-            for start in range(0, wanted, size):
-                i = slice(start, start + size)
-                step = (discrete[i], continuous[i], reward[i], discount[i])
-                yield Transitions(self._seen(before[i]), *step, self._seen(last[i]), mask[i])
-
-    def _seen(self, at: Array) -> Observation:
-        if self.frames == 1:
-            return {name: column.take(at, axis=0) for name, column in self.observation.items()}
-        places = [at]
-        while len(places) < self.frames:
-            places.insert(0, self.previous[places[0]] % self.capacity)
-        return {
-            name: np.concatenate([column[each] for each in places], self.axes[name])
-            for name, column in self.observation.items()
-        }
+    def split(self, name: str, stacks: Array) -> list[Array]:
+        """Views of the frames in a batch of observations, oldest first."""
+        return [stacks] if self.frames == 1 else np.split(stacks, self.frames, self.axes[name])
 
     def _columns(self) -> dict[str, Array]:
         """All but `following` and `charged`, which change, and follow from the others."""
@@ -206,8 +163,8 @@ class ReplayBuffer:
         return {"count": self.count, "latest": self.latest.copy(), "pieces": pieces}
 
     def load_state_dict(self, state: State) -> None:
-        self._count[0], self.latest[:], self.pieces = state["count"], state["latest"], {}
-        self.following[: self.count] = _NONE
+        self.slots[0], self.latest[:], self.pieces = state["count"], state["latest"], {}
+        self.following[: self.count] = NO_SLOT
         oldest = next(self._blocks(), (0, 0))[0]
         for (first, end), piece in zip(self._blocks(), state["pieces"], strict=True):
             block, stored = self._block(first, end), piece.read()
@@ -238,7 +195,7 @@ def _link(
         if flags[row] == is_first:
             slot = count[0]
             at = places[row] = slot % len(previous)
-            previous[at], following[at] = slot if is_first else latest[row], _NONE
+            previous[at], following[at] = slot if is_first else latest[row], NO_SLOT
             if not is_first:
                 following[latest[row] % len(previous)] = slot
             latest[row], count[0] = slot, slot + 1
@@ -251,48 +208,3 @@ def _store_outcome(
     for row in range(len(places)):
         if places[row] >= 0:
             rewards[places[row]], ends[places[row]] = reward[row], terminated[row] or lost[row]
-
-
-@compiled
-def _draw(rng: tuple[int, ...], wanted: int, oldest: int, count: int, previous: Array) -> Array:
-    """The places of slots that a step has led to. Any others are drawn again, in rounds."""
-    places, missing = np.full(wanted, -1), wanted
-    while missing:
-        for i in range(wanted):
-            if places[i] < 0:
-                slot = oldest + below(rng, count - oldest)
-                if previous[slot % len(previous)] != slot:
-                    places[i], missing = slot % len(previous), missing - 1
-    return places
-
-
-@compiled
-def _returns(
-    first: Array,
-    following: Array,
-    terminated: Array,
-    rewards: Array,
-    charged: Array,
-    prices: Array,
-    gamma: np.float32,
-    n_steps: int,
-    limit: np.float32,
-) -> tuple[Array, Array, Array]:
-    """Go on for n steps, or as far as the episode has. Returns where, the sum, and the discount."""
-    last = first.copy()
-    reward, discount = np.zeros(len(first), np.float32), np.ones(len(first), np.float32)
-    for i in range(len(first)):
-        for step in range(n_steps):
-            if step:
-                if following[last[i]] == _NONE or terminated[last[i]]:
-                    break
-                last[i] = following[last[i]] % len(following)
-            cost = 0.0
-            for k in range(len(prices)):
-                cost += charged[last[i], k] * prices[k]
-            reward[i] += discount[i] * min(max(rewards[last[i]], -limit), limit)
-            reward[i] -= discount[i] * np.float32(cost)
-            discount[i] *= gamma
-        if terminated[last[i]]:
-            discount[i] = 0
-    return last, reward, discount

@@ -2,15 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
+import numpy as np
+
 from tidyrl.algorithms.algorithm import Setup
+from tidyrl.algorithms.common.minibatch import Minibatch
 from tidyrl.algorithms.common.replay_buffer import ReplayBuffer, Transitions
 from tidyrl.algorithms.common.replay_config import ReplayConfig
+from tidyrl.compiler.in_place import InPlace
+from tidyrl.compiler.trees import map_tree
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Action, Array, Observation
 from tidyrl.envs.filters.chain import stacked_frames
-from tidyrl.support.routine import Stage
+from tidyrl.support.compiled import compiled
+from tidyrl.support.counters import add, count_down, is_below
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Routine, Stage, When, While
 
 # An iteration has at least this many env steps, so that logging it costs little beside it.
 SHORTEST_ITERATION = 64
@@ -22,59 +31,102 @@ Explore: TypeAlias = Callable[[Observation, Array], Action]
 
 
 class ReplayCollector:
-    def __init__(self, setup: Setup, config: ReplayConfig, observing: Sequence[Stage] = ()) -> None:
-        """`observing` are further stages to run after each step."""
+    """An iteration takes short rollouts, and after each the updates that have fallen due.
+
+    Write it as a loop over `minibatches`, or hand its stages to `iteration`.
+    """
+
+    def __init__(self, setup: Setup, config: ReplayConfig) -> None:
         self.collector, self.config = setup.collector, config
         spec, rows = self.collector.spec, self.collector.num_envs
         frames, costs = stacked_frames(setup.filters), len(setup.requirements)
         self.buffer = ReplayBuffer(spec, config.buffer_size, rows, frames, costs)
         # It prices the buffer's costs as they are drawn, and gives `metrics` at each iteration.
         self.lagrangian, self.metrics = setup.lagrangian, dict[str, float]()
-        self.rng, self.warm_start = setup.rng("replay"), setup.warm_start
-        self.update_normaliser = setup.update_normaliser
+        self.rng = setup.rng("replay")
+        self._minibatch = Minibatch(
+            self.buffer, config.minibatch_size, self.rng, config.gamma, config.reward_clip
+        )
+        # For the stages of an update: each minibatch is drawn into these arrays, and its rate.
+        self.batch, self.lr = self._minibatch.transitions, np.zeros(())
+        steps = self.collector.runner.step_count
+        self._pace = (steps, config.learning_starts, float(config.updates_per_step))
+        self._normalising = InPlace(setup.update_normaliser, (self.batch.observation,))
+        # Actions are random until learning starts, unless the policy has been trained before.
+        self.random_steps = 0 if setup.warm_start else config.learning_starts
         self.terminates_since: int | None = None  # known only where n_steps is not set
-        now = self.collector.runner.now
-        after = [*self.buffer.adding(now), *observing]
-        if self.lagrangian:
-            after.append(self._note_costs)
-        self._step = self.collector.routine([*self.buffer.beginning(now), self._choose], after)
+        # The step at which the iteration ends, and whether it has yet to draw a minibatch.
+        self._end, self._is_first = np.zeros((2, 1), np.int64)
 
-    def _choose(self) -> None:
+    @property
+    def acts_at_random(self) -> bool:
+        return self.collector.runner.steps < self.random_steps
+
+    def minibatches(self, explore: Explore) -> Iterator[Transitions]:
+        """One iteration, in which `explore` chooses the actions."""
+        self._explore = explore
+        for stage in self._in_python.python_stages():
+            if stage is _hand_out:
+                yield map_tree(np.ndarray.copy, self.batch)
+            else:
+                stage()
+
+    @cached_property
+    def _in_python(self) -> Routine:
         runner = self.collector.runner
-        runner.now.choose(self._explore(*runner.driver.view))
+
+        def choose() -> None:
+            runner.now.choose(self._explore(*runner.driver.view))
+
+        return self.iteration([choose], [_hand_out])
+
+    def iteration(
+        self, choosing: Sequence[Stage], updating: Sequence[Stage], observing: Sequence[Stage] = ()
+    ) -> Routine:
+        """`choosing` writes `runner.now.action`, and `updating` learns from `batch`.
+
+        The first minibatch moves the normaliser, so that the weights are fitted to what they meet.
+        """
+        config, runner, buffer = self.config, self.collector.runner, self.buffer
+        observing = [*buffer.adding(runner.now), *observing]
+        if self.lagrangian:
+            observing.append(self._note_costs)
+        step = self.collector.stepping([*buffer.beginning(runner.now), *choosing], observing)
+        update: list[Stage] = [
+            *self._minibatch.drawing,
+            When(Call(count_down, self._is_first), [self._normalising]),
+            *updating,
+        ]
+        steps_left, updates_left = np.zeros(1, np.int64), self._minibatch.later
+        rollout: list[Stage] = [
+            Call(add, steps_left, config.rollout_steps),
+            Call(_add_updates, updates_left, -1, self._pace),
+            While(Call(count_down, steps_left), step),
+            Call(_add_updates, updates_left, 1, self._pace),
+            While(Call(count_down, updates_left), update),
+            runner.clock.lapping("update"),
+        ]
+        return Routine([self._begin, While(Call(is_below, runner.step_count, self._end), rollout)])
+
+    def is_every(self, updates: int) -> Call:
+        """For `updating`: whether the run's updates, with this one, are a multiple of that many."""
+        return Call(_is_multiple, self._minibatch.later, updates, self._pace)
+
+    def _begin(self) -> None:
+        steps = self.collector.runner.steps
+        self._minibatch.n_steps[0] = self.config.n_steps or self._choose_n_steps()
+        self._end[0], self._is_first[0] = steps + SHORTEST_ITERATION, True
+        if self.lagrangian:
+            # A new price reaches the whole buffer at once, so the gain must fall for it to settle.
+            left = max(1 - steps / self.lagrangian.total_steps, 0.25)
+            self.metrics = self.lagrangian.update(gain=left * left)
+            self.buffer.prices[:] = self.lagrangian.prices
+        self.collector.begin()
 
     def _note_costs(self) -> None:
         assert self.lagrangian
         runner = self.collector.runner
         self.buffer.add_costs(~runner.now.restarting, self.lagrangian.costs(runner.driver.step))
-
-    @property
-    def acts_at_random(self) -> bool:
-        """Until learning starts, unless the policy has been trained before."""
-        return self.collector.runner.steps < self.config.learning_starts and not self.warm_start
-
-    def minibatches(self, explore: Explore) -> Iterator[Transitions]:
-        """One iteration. After each rollout, it yields the minibatches that have fallen due.
-
-        The first moves the normaliser, so that the weights are fitted to what they will meet.
-        """
-        config, runner = self.config, self.collector.runner
-        target = (config.gamma, config.n_steps or self._choose_n_steps(), config.reward_clip)
-        end = runner.steps + SHORTEST_ITERATION
-        if self.lagrangian:
-            # A new price reaches the whole buffer at once, so the gain must fall for it to settle.
-            left = max(1 - runner.steps / self.lagrangian.total_steps, 0.25)
-            self.metrics = self.lagrangian.update(gain=left * left)
-            self.buffer.prices = self.lagrangian.prices
-        self._explore, is_first = explore, True
-        while (before := runner.steps) < end:
-            self.collector.run(self._step, config.rollout_steps)
-            due = self._updates_by(runner.steps) - self._updates_by(before)
-            for batch in self.buffer.minibatches(due, config.minibatch_size, self.rng, *target):
-                if is_first:
-                    self.update_normaliser(batch.observation)
-                is_first = False
-                yield batch
 
     def _choose_n_steps(self) -> int:
         if self.terminates_since is None and self.buffer.terminated.any():
@@ -92,9 +144,6 @@ class ReplayCollector:
             )
         return {f"{self.config.section}.n_steps": chosen}
 
-    def _updates_by(self, step: int) -> int:
-        return math.floor(max(step - self.config.learning_starts, 0) * self.config.updates_per_step)
-
     def state_dict(self) -> State:
         state: State = {"buffer": self.buffer.state_dict(), "rng": self.rng.bit_generator.state}
         if self.terminates_since is not None:
@@ -107,3 +156,22 @@ class ReplayCollector:
         self.terminates_since = state.get("terminates_since")
         if self.lagrangian:
             self.lagrangian.load_state_dict(state["lagrangian"])
+
+
+def _hand_out() -> None:
+    """Marks where `minibatches` yields."""
+
+
+@compiled
+def _updates_due(steps: Array, start: int, per_step: float) -> int:
+    return math.floor(max(steps[0] - start, 0) * per_step)
+
+
+@compiled
+def _add_updates(count: Array, sign: int, pace: tuple[Array, int, float]) -> None:
+    count[0] += sign * _updates_due(*pace)
+
+
+@compiled
+def _is_multiple(left: Array, every: int, pace: tuple[Array, int, float]) -> bool:
+    return (_updates_due(*pace) - left[0]) % every == 0

@@ -9,21 +9,20 @@ from tidyrl.algorithms.common.acting import Sampler
 from tidyrl.algorithms.common.held_noise import HeldNoise
 from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.algorithms.common.rollout import Rollout
-from tidyrl.compiler.function import InPlace
+from tidyrl.compiler.in_place import InPlace
 from tidyrl.compiler.noise import RowNoise
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
 from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import add, is_any, storing
+from tidyrl.support.copies import storing
+from tidyrl.support.counters import add, is_any
 from tidyrl.support.native import Call
 from tidyrl.support.routine import Routine, Stage, When
 
 
 class RolloutCollector:
     """The agent that samples from the model, and writes down all that it sees."""
-
-    _routine: Routine
 
     def __init__(
         self,
@@ -52,27 +51,22 @@ class RolloutCollector:
         self.sampler = Sampler(setup.compiler, model)
         seen = (now.observation, now.action_mask, self.memory)
         decision = (*now.action, self.log_prob, self.value, self.memory)
-        self._deciding = InPlace(self.sampler.sample, (*seen, *self.held.draws), decision)
-        self._valuing = InPlace(self.sampler.value, seen, self.value)
-        self._compiled: tuple[list[Stage], ...] = ()
+        choosing = self._choosing(InPlace(self.sampler.sample, (*seen, *self.held.draws), decision))
+        observing = self._observing(InPlace(self.sampler.value, seen, self.value))
+        self._step = Routine(collector.stepping(choosing, observing))
 
     def collect(self) -> Rollout:
         """`steps` steps in every row. The next call fills the same buffers."""
-        if (compiled := (self._deciding.stages(), self._valuing.stages())) != self._compiled:
-            self._compiled = deciding, valuing = compiled
-            self._routine = self.collector.routine(
-                self._choosing(deciding), self._observing(valuing)
-            )
         if self.stagger:
             self.collector.stagger(self.steps)
         self.time[0] = 0
-        self.collector.run(self._routine, self.steps)
+        self.collector.run(self._step, self.steps)
         rollout, final = copy.copy(self.rollout), self.final
         following = np.where(rollout.ended, final, np.vstack([rollout.value[1:], final[-1:]]))
         rollout.next_value = np.where(rollout.terminated, 0, following)
         return rollout
 
-    def _choosing(self, deciding: list[Stage]) -> list[Stage]:
+    def _choosing(self, deciding: Stage) -> list[Stage]:
         rollout, now, stages = self.rollout, self.now, list[Stage]()
         if self.memory.size:
             stages.append(Call(_forget, self.memory, now.first))
@@ -80,7 +74,7 @@ class RolloutCollector:
         return [
             *stages,
             *self.held.drawing,
-            *deciding,
+            deciding,
             *self._storing(
                 *zip(rollout.observation.values(), now.observation.values(), strict=True),
                 (rollout.action_mask, now.action_mask),
@@ -91,7 +85,7 @@ class RolloutCollector:
             ),
         ]
 
-    def _observing(self, valuing: list[Stage]) -> list[Stage]:
+    def _observing(self, valuing: Stage) -> list[Stage]:
         rollout, now = self.rollout, self.now
         outcome = (now.reward, now.terminated, now.life_lost)
         stages = [
@@ -109,7 +103,7 @@ class RolloutCollector:
         if self.lagrangian:
             stages.append(self._note_costs)
         is_cut = Call(_is_cut, now.truncated, self.time, self.steps)
-        stages.append(When(is_cut, [*valuing, *self._storing((self.final, self.value))]))
+        stages.append(When(is_cut, [valuing, *self._storing((self.final, self.value))]))
         return [*stages, Call(add, self.time, 1)]
 
     def _storing(self, *pairs: tuple[Array, Array]) -> list[Stage]:

@@ -8,16 +8,20 @@ import torch
 from torch import Tensor
 
 from tidyrl.algorithms.algorithm import Algorithm, Setup
-from tidyrl.algorithms.common.acting import no_memory
+from tidyrl.algorithms.common.acting import choosing
 from tidyrl.algorithms.common.gradient_step import Metrics
 from tidyrl.algorithms.common.replay_buffer import Transitions
 from tidyrl.algorithms.common.replay_collector import ReplayCollector
 from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.dqn.config import DQNConfig
 from tidyrl.core.protocols import State
-from tidyrl.core.step import Action, Array, Observation
+from tidyrl.core.step import Array
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.heads import ILLEGAL
+from tidyrl.support.compiled import compiled
+from tidyrl.support.generators import addresses_of, uniform
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Stage, When
 
 
 class DQN(Algorithm):
@@ -46,16 +50,30 @@ class DQN(Algorithm):
         self.optimiser = setup.optimiser(optimiser, self.loss, config.max_grad_norm)
         self.replay, self.action_rng = ReplayCollector(setup, config), setup.rng("actions")
         self.lr_factor = load_schedule(config.lr_schedule, "dqn.lr_schedule")
+        runner, now = self.collector.runner, self.collector.runner.now
+        chances = (addresses_of(self.action_rng), self._schedule())
+        exploring: list[Stage] = [
+            choosing(setup.compiler, self.model, now),
+            Call(_explore, now.action.discrete, now.action_mask, *chances),
+        ]
+        is_new_period = Call(_is_new_period, np.full(1, -1), runner.step_count, config.target_every)
+        updating: list[Stage] = [
+            When(is_new_period, [self._catch_up]),
+            self.optimiser.in_place(self.replay.batch, lr=self.replay.lr),
+        ]
+        self._iteration = self.replay.iteration(exploring, updating)
 
     def learn(self) -> dict[str, Any]:
         """Collect, draw from the buffer, and update. Now and then the target network catches up."""
-        lr, epsilon = self.config.lr * self.lr_factor(self.progress), self.epsilon
-        for batch in self.replay.minibatches(self.explore):
-            if (due := self.steps // self.config.target_every) != self.target_copies:
-                self.target_copies = due
-                self.target.load_state_dict(self.model.state_dict())
-            self.optimiser(batch, lr=lr)
+        self.replay.lr[...] = lr = self.config.lr * self.lr_factor(self.progress)
+        epsilon = self.epsilon
+        self._iteration.run()
         return self.replay.metrics | {"dqn/lr": lr, "dqn/epsilon": epsilon}
+
+    def _catch_up(self) -> None:
+        if (due := self.steps // self.config.target_every) != self.target_copies:
+            self.target_copies = due
+            self.target.load_state_dict(self.model.state_dict())
 
     def loss(self, batch: Transitions) -> tuple[Tensor, Metrics]:
         """y = R + discount Q_target(s', the legal a' with the highest Q(s', a'))"""
@@ -89,18 +107,12 @@ class DQN(Algorithm):
 
     @property
     def epsilon(self) -> float:
-        config, share = self.config, min(self.progress / self.config.exploration_share, 1)
-        falling = config.epsilon_start + share * (config.epsilon_end - config.epsilon_start)
-        return 1.0 if self.replay.acts_at_random else falling
+        return _epsilon(*self._schedule())
 
-    def explore(self, observation: Observation, action_mask: Array) -> Action:
-        """With the chance epsilon any legal action, and otherwise the best one."""
-        draws = self.action_rng.random((len(action_mask), 1 + action_mask.shape[1]))
-        action, _ = self.policy.act(observation, action_mask, no_memory(action_mask))
-        if (exploring := draws[:, 0] < self.epsilon).any():
-            any_legal = np.where(action_mask, draws[:, 1:], -1).argmax(axis=1)
-            action.discrete[exploring, 0] = any_legal[exploring]
-        return action
+    def _schedule(self) -> tuple[Any, ...]:
+        config, steps = self.config, self.collector.runner.step_count
+        line = (config.exploration_share, config.epsilon_start, config.epsilon_end)
+        return steps, self.replay.random_steps, self.setup.total_steps, *map(float, line)
 
     def adaptations(self) -> dict[str, str]:
         return self.replay.adaptations()
@@ -112,3 +124,31 @@ class DQN(Algorithm):
     def load_state_dict(self, state: State) -> None:
         """Earlier releases kept some of it one level down."""
         super().load_state_dict(state | state.get("updater", {}))
+
+
+@compiled
+def _epsilon(
+    steps: Array, random_steps: int, total_steps: int, share: float, start: float, end: float
+) -> float:
+    """It falls in a line over a share of the run."""
+    if steps[0] < random_steps:
+        return 1.0
+    return start + min(min(steps[0] / total_steps, 1) / share, 1) * (end - start)
+
+
+@compiled
+def _explore(actions: Array, mask: Array, rng: tuple[int, ...], schedule: tuple[Any, ...]) -> None:
+    """With the chance epsilon, any legal action takes the place of the best one."""
+    epsilon = _epsilon(*schedule)
+    for row in range(len(actions)):
+        explores, highest = uniform(rng) < epsilon, -1.0
+        for choice in range(mask.shape[1]):
+            draw = uniform(rng)
+            if explores and mask[row, choice] and draw > highest:
+                actions[row, 0], highest = choice, draw
+
+
+@compiled
+def _is_new_period(last: Array, steps: Array, length: int) -> bool:
+    before, last[0] = last[0], steps[0] // length
+    return last[0] != before

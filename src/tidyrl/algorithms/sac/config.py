@@ -14,8 +14,9 @@ from tidyrl.support.settings import bounded
 
 @dataclass(frozen=True)
 class SACConfig(ReplayConfig):
-    # How many critics there are. The lowest of their values counts.
     critics: int = bounded(2, ge=1, le=100)
+    # The value that counts is the critics' mean at 0, and their lowest at 1.
+    pessimism: float = bounded(1.0, ge=0, le=1)
     # The share of the way to the critics that their targets move after each update.
     tau: float = bounded(0.005, gt=0, le=1)
     # The weight of the entropy bonus at the start. It is then tuned to hold the entropy at its

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from tidyrl.algorithms.algorithm import Algorithm, Setup
-from tidyrl.algorithms.common.acting import no_memory
-from tidyrl.algorithms.common.advantages import RewardScaler, reward_unit
+from tidyrl.algorithms.common.acting import choosing
+from tidyrl.algorithms.common.advantages import RewardScaler
 from tidyrl.algorithms.common.gradient_step import Metrics
 from tidyrl.algorithms.common.held_noise import HeldNoise
 from tidyrl.algorithms.common.optimisers import Adam, Optimiser, polyak_update
@@ -19,16 +19,20 @@ from tidyrl.algorithms.common.replay_buffer import Transitions
 from tidyrl.algorithms.common.replay_collector import ReplayCollector
 from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.sac.config import SACConfig
+from tidyrl.compiler.in_place import InPlace
 from tidyrl.compiler.noise import FlatNoise, RowNoise
 from tidyrl.compiler.scalars import log
 from tidyrl.core.protocols import State
 from tidyrl.core.spec import EnvSpec
-from tidyrl.core.step import Action, Array, Observation
-from tidyrl.envs.checks import check_finite
+from tidyrl.envs.checks import checking_finite
 from tidyrl.models.actor import Actor
 from tidyrl.models.config import ModelConfig
 from tidyrl.models.encoders import Shapes
 from tidyrl.models.soft_actor_critic import Bounds, Critic, SoftActorCritic
+from tidyrl.support.copies import copying
+from tidyrl.support.counters import is_below
+from tidyrl.support.native import Call
+from tidyrl.support.routine import Stage, When
 
 
 class SAC(Algorithm):
@@ -39,7 +43,7 @@ class SAC(Algorithm):
     section = preset = "sac"
     checkpointed: ClassVar[tuple[str, ...]] = (
         *("replay", "actor_optimiser", "critic_optimiser", "targets"),
-        *("noise", "action_rng", "action_noise", "held_noise", "reward_scale", "updates"),
+        *("noise", "action_rng", "action_noise", "held_noise", "reward_scale"),
     )
     hooks = (*Algorithm.hooks, "objective", "build_critic", "bonus")
     shareable = True
@@ -54,36 +58,41 @@ class SAC(Algorithm):
         self.actor_optimiser = setup.optimiser(self.make_optimiser(actor), self.actor_loss)
         critics = self.make_optimiser(model.critics.parameters())
         self.critic_optimiser = setup.optimiser(critics, self.critic_loss)
-        self.update_targets = setup.compile(polyak_update)
-        self.noise, self.action_rng = FlatNoise(setup.rng("updates")), setup.rng("actions")
+        self.replay, self.noise = ReplayCollector(setup, config), FlatNoise(setup.rng("updates"))
+        self.action_rng = setup.rng("actions")
         self.action_noise = RowNoise(self.action_rng, self.collector.num_envs)
         self.held_noise = HeldNoise(setup, self.action_noise, config.noise_repeat)
-        self.reward_scale, self.updates = RewardScaler(self.collector.num_envs), 0
-        observing, now = [*self.held_noise.noting], self.collector.runner.now
-        if config.scale_rewards:
-            limit = config.reward_clip or np.inf
-            observing.append(self.reward_scale.noting(now.reward, now.done, config.gamma, limit))
-        self.replay = ReplayCollector(setup, config, observing)
+        self.reward_scale = RewardScaler(self.collector.num_envs)
         self.lr_factor = load_schedule(config.lr_schedule, "sac.lr_schedule")
+        self._iteration = self.replay.iteration(
+            self._exploring(), self._updating(), self._observing()
+        )
 
     def learn(self) -> dict[str, Any]:
-        """For each minibatch the critics step, then the policy, and last the targets."""
-        config = self.config
-        lr = config.lr * self.lr_factor(self.progress)
-        for batch in self.replay.minibatches(self.explore):
-            z = self.noise.standard_normal((2, *batch.continuous.shape), np.float32)
-            scale = float(reward_unit(self.reward_scale.moments))
-            unit = self.bounds.unit(batch.continuous)
-            self.critic_optimiser(batch, unit, z[0], scale, float(self.steps), lr=lr)
-            self.updates += 1
-            if self.updates % config.policy_every == 0:
-                self.actor_optimiser(batch.observation, z[1], lr=lr)
-            self.update_targets(self.targets, self.model.critics, config.tau)
+        self.replay.lr[...] = lr = self.config.lr * self.lr_factor(self.progress)
+        self._iteration.run()
         return self.replay.metrics | {"sac/lr": lr}
 
-    def critic_loss(
-        self, batch: Transitions, unit: Tensor, z: Tensor, scale: float, steps: float
-    ) -> Tensor:
+    def _updating(self) -> list[Stage]:
+        """For each minibatch the critics step, then the policy, and last the targets."""
+        config, batch, lr = self.config, self.replay.batch, self.replay.lr
+        z, scale, steps = (
+            np.zeros((2, *batch.continuous.shape), np.float32),
+            np.zeros(()),
+            np.zeros(()),
+        )
+        is_policys_turn = self.replay.is_every(config.policy_every)
+        both = (self.targets, self.model.critics)
+        return [
+            *self.noise.drawing(np.zeros(0), z.reshape(1, -1)),
+            self.reward_scale.writing_unit(scale),
+            *copying(steps, self.collector.runner.step_count.reshape(())),
+            self.critic_optimiser.in_place(batch, z[0], scale, steps, lr=lr),
+            When(is_policys_turn, [self.actor_optimiser.in_place(batch.observation, z[1], lr=lr)]),
+            InPlace(self.setup.compile(polyak_update), (*both, np.array(float(config.tau)))),
+        ]
+
+    def critic_loss(self, batch: Transitions, z: Tensor, scale: float, steps: float) -> Tensor:
         """Half the squared error of each Q(s, a), from y = R / scale + discount V(s').
 
         V(s') = the lowest Q_target(s', a') - temperature log pi(a'), for an a' that is drawn.
@@ -93,10 +102,13 @@ class SAC(Algorithm):
             following = model.inputs(batch.next_observation)
             drawn, log_prob = model.sample(following, z)
             value = (
-                lowest_q(self.targets, following, drawn) - model.log_temperature.exp() * log_prob
+                self.q_of(self.targets, following, drawn) - model.log_temperature.exp() * log_prob
             )
             y = (batch.reward + self.bonus(batch)) / scale + batch.discount * value
-        inputs = model.inputs(batch.observation)
+        inputs, taken = model.inputs(batch.observation), batch.continuous
+        unit = (taken - taken.new_tensor(self.bounds.centre)) / taken.new_tensor(
+            self.bounds.divisor
+        )
         errors = torch.stack([critic(inputs, unit) - y for critic in model.critics])
         loss = 0.5 * errors.square().mean(dim=1).sum()
         if weight := self.config.group_lasso:
@@ -110,11 +122,19 @@ class SAC(Algorithm):
         model, inputs = self.model, self.model.inputs(observation)
         drawn, log_prob = model.sample(inputs, z)
         temperature, entropy = model.log_temperature.detach().exp(), -log_prob.detach().mean()
-        q = lowest_q(model.critics, inputs, drawn)
+        q = self.q_of(model.critics, inputs, drawn)
         policy_loss = -self.objective(q, log_prob, temperature).mean()
         tuning = model.log_temperature[0] * (entropy - self.target_entropy)
         metrics = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
         return policy_loss + tuning, metrics
+
+    def q_of(self, critics: Iterable[nn.Module], inputs: dict[str, Tensor], unit: Tensor) -> Tensor:
+        """Their lowest value, their mean, or a point between those."""
+        values, pessimism = [critic(inputs, unit) for critic in critics], self.config.pessimism
+        lowest = reduce(torch.minimum, values)
+        if pessimism == 1:
+            return lowest
+        return pessimism * lowest + (1 - pessimism) * sum(values) / len(values)
 
     def objective(self, q: Tensor, log_prob: Tensor, temperature: Tensor) -> Tensor:
         """What the policy maximises, for each action that it has drawn."""
@@ -124,17 +144,38 @@ class SAC(Algorithm):
         """What the learner gets for each transition, beside its reward."""
         return 0.0
 
-    def explore(self, observation: Observation, action_mask: Array) -> Action:
+    def _exploring(self) -> list[Stage]:
         """At first at random within the bounds, and then as the policy draws."""
-        noise: Any = self.held_noise
-        if self.replay.acts_at_random and not noise.is_due:
-            return self.bounds.action(2 * self.action_rng.random(noise.draws[1].shape) - 1)
-        noise.draw()
-        if self.replay.acts_at_random:
-            return self.bounds.action(noise.draws[1].clip(-1, 1))
-        action, _ = self.policy.act(observation, action_mask, no_memory(action_mask), noise)
-        check_finite({"action": action.continuous}, "sac.lr may be too high: the policy's {}")
-        return action
+        runner, noise, start = self.collector.runner, self.held_noise, self.replay.random_steps
+        actions, blame = (
+            {"action": runner.now.action.continuous},
+            "sac.lr may be too high: the policy's {}",
+        )
+        by_policy = [
+            *noise.drawing,
+            choosing(self.setup.compiler, self.model, runner.now, *noise.draws),
+            *checking_finite(actions, blame),
+        ]
+        return [
+            When(Call(is_below, runner.step_count, np.array([start])), [self._choose_at_random]),
+            When(Call(is_below, np.array([start - 1]), runner.step_count), by_policy),
+        ]
+
+    def _choose_at_random(self) -> None:
+        noise = self.held_noise
+        if noise.is_due:
+            noise.draw()
+            unit = noise.draws[1].clip(-1, 1)
+        else:
+            unit = 2 * self.action_rng.random(noise.draws[1].shape) - 1
+        self.collector.runner.now.choose(self.bounds.action(unit))
+
+    def _observing(self) -> list[Stage]:
+        config, now, stages = self.config, self.collector.runner.now, [*self.held_noise.noting]
+        if config.scale_rewards:
+            limit = config.reward_clip or np.inf
+            stages.append(self.reward_scale.noting(now.reward, now.done, config.gamma, limit))
+        return stages
 
     def adaptations(self) -> dict[str, str]:
         return self.held_noise.adaptations("sac.noise_repeat") | self.replay.adaptations()
@@ -168,8 +209,4 @@ class SAC(Algorithm):
         lacking = {
             name: getattr(self, name).state_dict() for name in ("held_noise", "reward_scale")
         }
-        super().load_state_dict(lacking | {"updates": 0} | state)
-
-
-def lowest_q(critics: Iterable[nn.Module], inputs: dict[str, Tensor], unit: Tensor) -> Tensor:
-    return reduce(torch.minimum, (critic(inputs, unit) for critic in critics))
+        super().load_state_dict(lacking | state)
