@@ -71,6 +71,7 @@ SAC_PARTS = {
         *("sac.updates_per_step=1 sac.policy_every=1", "sac.entropy_per_value=-1"),
     ),
     Row("Ant-v5", 40_000, 20): ("", "sac.n_steps=1", "sac.group_lasso=0"),
+    Row("Hopper-v5", 100_000, 20): ("", "sac.clipped_double_q=true"),
     Row("MountainCarContinuous-v0", 15_000, 100): ("", "sac.noise_repeat=1"),
 }
 TABLES["ablations"] = [

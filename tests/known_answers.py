@@ -56,8 +56,8 @@ RUNS = {
     "train.clone=ailing:order ppo.critic_warm_up=0 ppo.noise_repeat=8 model.hurdle=true "
     "model.normalise_values=true model.critic_norm=true",
     "any_env_sac": f"task=gym env.id=Pendulum-v1 algo=sac {REPLAY.format('sac')}",
-    "images": f"task=gym env.id=toys:Anything env.kwargs.observation=image_last algo=plain_ppo {PPO} "
-    "train.total_steps=768",
+    "images": f"task=gym env.id=toys:Anything env.kwargs.observation=image_last algo=plain_ppo "
+    f"{PPO} train.total_steps=768",
     "self_play": f"task=pettingzoo env.id=games:Nim env.self_play=true {PPO} ppo.pool_every=700 "
     "train.total_steps=3072",
 }
@@ -81,7 +81,7 @@ ANSWERS = {
     "td3": ("aeb83f316f306a44", "b6dadaa1bc94e060"),
     "zoo": ("ba10a84f5bb14e61", "4a15b48d5bc3e34c"),
     "any_env": ("32d0595265e2f4f6", "fc3421bbadfc8259"),
-    "any_env_sac": ("9ff2258681f908ee", "9b458f496950c028"),
+    "any_env_sac": ("6501143dcf2c197b", "a90b50db425637dd"),
     "images": ("00b211d6e7054de3", "ff283c176bcdb711"),
     "self_play": ("db15e56eb6fdb431", "1e530cdda6fd1ad8"),
 }

@@ -22,6 +22,7 @@ sac:
   rollout_steps: 4
   updates_per_step: 2
   policy_every: 2
+  clipped_double_q: null
   tau: 0.01
   temperature: 0.01
   entropy_per_value: -0.5

@@ -14,6 +14,7 @@ sac:
   rollout_steps: 1
   updates_per_step: 1
   policy_every: 1
+  clipped_double_q: true
   tau: 0.005
   temperature: 1
   entropy_per_value: -1

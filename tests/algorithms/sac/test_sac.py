@@ -3,6 +3,8 @@ import copy
 import numpy as np
 import pytest
 import torch
+import toys
+from gymnasium.spaces import Box
 from helpers import SMALL, drawn, learner_for, trained_to_the_end
 from torch import nn
 from torch.distributions import Normal, TanhTransform
@@ -33,13 +35,13 @@ def networks(model, targets):
 
 
 @pytest.mark.parametrize("fast", [True, False])
-@pytest.mark.parametrize(("activation", "pessimism"), [("relu", 1), ("tanh", 0.25)])
-def test_updates_are_those_of_plain_torch(fast, activation, pessimism):
+@pytest.mark.parametrize(("activation", "is_clipped"), [("relu", True), ("tanh", False)])
+def test_updates_are_those_of_plain_torch(fast, activation, is_clipped):
     learner, _ = sac(
         *("Anything", "env.kwargs.action=box", "env.filters=[]", f"sac.fast_path={fast}"),
         *("sac.learning_starts=999", "sac.minibatch_size=70", "sac.tau=0.1", "sac.temperature=0.5"),
         *(f"model.activation={activation}", "model.hidden=[130,80]", "sac.lr=0.001"),
-        f"sac.pessimism={pessimism}",
+        f"sac.clipped_double_q={is_clipped}",
     )
     learner.iterate()
     model, rng = learner.model, np.random.default_rng(0)
@@ -69,7 +71,7 @@ def test_updates_are_those_of_plain_torch(fast, activation, pessimism):
         return torch.cat([each(torch.cat([x, a], 1)) for each in pair], 1)
 
     def counted(values):
-        return values.mean(1).lerp(values.amin(1), pessimism)
+        return values.amin(1) if is_clipped else values.mean(1)
 
     def descend(adam, loss):
         adam.zero_grad()
@@ -164,6 +166,19 @@ def test_a_targets_rewards_go_by_whether_episodes_terminate_unless_set(truncate,
     assert ("sac.n_steps" in learner.adaptations()) == (given == "null")
     resumed.load_state_dict(learner.state_dict())
     assert resumed.adaptations() == learner.adaptations()
+
+
+@pytest.mark.parametrize(
+    ("values", "given", "is_clipped"), [(4, "null", False), (5, "null", True), (5, "false", False)]
+)
+def test_the_lowest_critic_counts_for_an_action_of_many_values(
+    monkeypatch, values, given, is_clipped
+):
+    monkeypatch.setitem(toys.ACTIONS, "box", Box(-1, 1, (values,)))
+    learner = modern("toys:Anything", "env.kwargs.action=box", f"sac.clipped_double_q={given}")
+    critics = [lambda *_: torch.tensor(1.0), lambda *_: torch.tensor(3.0)]
+    assert learner.q_of(critics, {}, None) == (1 if is_clipped else 2)
+    assert ("sac.clipped_double_q" in learner.adaptations()) == (given == "null")
 
 
 def test_scaled_rewards_train_the_same_policy_in_any_units():

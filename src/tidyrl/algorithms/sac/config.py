@@ -11,12 +11,15 @@ from tidyrl.envs.filters.actions import HUGE
 from tidyrl.models.config import ModelConfig
 from tidyrl.support.settings import bounded
 
+FEW_VALUES = 4
+
 
 @dataclass(frozen=True)
 class SACConfig(ReplayConfig):
     critics: int = bounded(2, ge=1, le=100)
-    # The value that counts is the critics' mean at 0, and their lowest at 1.
-    pessimism: float = bounded(1.0, ge=0, le=1)
+    # Whether the lowest of their values counts, and not the mean. With None, it does for actions
+    # of more than FEW_VALUES values, where the policy has more ways to exploit a critic's errors.
+    clipped_double_q: bool | None = True
     # The share of the way to the critics that their targets move after each update.
     tau: float = bounded(0.005, gt=0, le=1)
     # The weight of the entropy bonus at the start. It is then tuned to hold the entropy at its

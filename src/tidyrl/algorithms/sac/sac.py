@@ -18,7 +18,7 @@ from tidyrl.algorithms.common.optimisers import Adam, Optimiser, polyak_update
 from tidyrl.algorithms.common.replay_buffer import Transitions
 from tidyrl.algorithms.common.replay_collector import ReplayCollector
 from tidyrl.algorithms.common.schedules import load_schedule
-from tidyrl.algorithms.sac.config import SACConfig
+from tidyrl.algorithms.sac.config import FEW_VALUES, SACConfig
 from tidyrl.compiler.in_place import InPlace
 from tidyrl.compiler.noise import FlatNoise, RowNoise
 from tidyrl.compiler.scalars import log
@@ -50,9 +50,10 @@ class SAC(Algorithm):
 
     def __init__(self, config: SACConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        model, entropy = self.model, config.target_entropy
-        by_size = config.entropy_per_value * len(model.spec.action.low)
-        self.target_entropy = by_size if entropy is None else entropy
+        model, entropy, clipped = self.model, config.target_entropy, config.clipped_double_q
+        values = len(model.spec.action.low)
+        self.target_entropy = config.entropy_per_value * values if entropy is None else entropy
+        self.is_clipped = values > FEW_VALUES if clipped is None else clipped
         self.targets, self.bounds = copy.deepcopy(model.critics), Bounds(model.spec.action)
         actor = [*model.actor.parameters(), *model.head.parameters(), model.log_temperature]
         self.actor_optimiser = setup.optimiser(self.make_optimiser(actor), self.actor_loss)
@@ -95,7 +96,7 @@ class SAC(Algorithm):
     def critic_loss(self, batch: Transitions, z: Tensor, scale: float, steps: float) -> Tensor:
         """Half the squared error of each Q(s, a), from y = R / scale + discount V(s').
 
-        V(s') = the lowest Q_target(s', a') - temperature log pi(a'), for an a' that is drawn.
+        V(s') = Q_target(s', a') - temperature log pi(a'), for an a' that is drawn.
         """
         model = self.model
         with torch.no_grad():
@@ -129,12 +130,11 @@ class SAC(Algorithm):
         return policy_loss + tuning, metrics
 
     def q_of(self, critics: Iterable[nn.Module], inputs: dict[str, Tensor], unit: Tensor) -> Tensor:
-        """Their lowest value, their mean, or a point between those."""
-        values, pessimism = [critic(inputs, unit) for critic in critics], self.config.pessimism
-        lowest = reduce(torch.minimum, values)
-        if pessimism == 1:
-            return lowest
-        return pessimism * lowest + (1 - pessimism) * sum(values) / len(values)
+        """Their lowest value, or their mean."""
+        values = [critic(inputs, unit) for critic in critics]
+        if self.is_clipped:
+            return reduce(torch.minimum, values)
+        return reduce(torch.add, values) / len(values)
 
     def objective(self, q: Tensor, log_prob: Tensor, temperature: Tensor) -> Tensor:
         """What the policy maximises, for each action that it has drawn."""
@@ -178,7 +178,13 @@ class SAC(Algorithm):
         return stages
 
     def adaptations(self) -> dict[str, str]:
-        return self.held_noise.adaptations("sac.noise_repeat") | self.replay.adaptations()
+        made = self.held_noise.adaptations("sac.noise_repeat") | self.replay.adaptations()
+        if self.config.clipped_double_q is None:
+            which, size = ("lowest", "more than") if self.is_clipped else ("mean", "at most")
+            made["sac.clipped_double_q"] = (
+                f"the critics' {which} counted, since an action has {size} {FEW_VALUES} values"
+            )
+        return made
 
     def make_optimiser(self, parameters: Iterable[Tensor]) -> Optimiser:
         return Adam(parameters, eps=self.config.adam_epsilon)
