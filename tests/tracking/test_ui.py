@@ -3,7 +3,7 @@
 import pytest
 from helpers import CARTPOLE, toy
 
-from tidyrl.tracking.run_tags import changes_first
+from tidyrl.tracking.run_client import changes_first
 from tidyrl.tracking.store import Store
 
 GUESS = toy("Guess")

@@ -9,7 +9,6 @@ from pathlib import Path
 from tidyrl import builtin
 from tidyrl.cli.ranks import is_launched, train_as_rank
 from tidyrl.core.errors import TidyError, UserError
-from tidyrl.core.group import Group
 from tidyrl.support.command import library_settings, watch_own_code
 from tidyrl.support.disk_errors import explained_disk_errors
 from tidyrl.support.plugins import load_named
@@ -206,9 +205,12 @@ def _dispatch(argv: Sequence[str]) -> int:
 
             sweep(args.overrides)
         case "train":
-            from tidyrl.cli.train import train
+            from tidyrl.tracking.client_process import client_beside
 
-            train(args.overrides, args.resolved, Group())
+            with client_beside() as client:
+                from tidyrl.cli.train import train
+
+                train(args.overrides, args.resolved, client=client)
         case "evaluate":
             from tidyrl.cli.pipeline import evaluate
 

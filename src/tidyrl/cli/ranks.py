@@ -26,4 +26,4 @@ def train_as_rank(arguments: Sequence[str], resolved: Path | None) -> None:
         if group.rank:
             train_as_follower(as_tree(arguments), group)
         else:
-            train(arguments, resolved, group)
+            train(arguments, resolved, group=group)

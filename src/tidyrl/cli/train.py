@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.yaml_files import out_of_date, read_params, read_yaml
 from tidyrl.core.errors import UserError
-from tidyrl.core.group import Group
 from tidyrl.stages.by_hand import announce, train_by_hand
 from tidyrl.support.nested import differences, flatten
 
 
-def train(arguments: Sequence[str], resolved: Path | None, group: Group) -> None:
+def train(arguments: Sequence[str], resolved: Path | None, **job: Any) -> None:
+    """`job` goes to Job."""
     typed = as_tree(arguments)
     if resolved is None:
-        train_by_hand(for_training(typed), group=group)
+        train_by_hand(for_training(typed), **job)
         return
     from tidyrl.stages.resolved import training_settings
     from tidyrl.stages.train import Job, train
@@ -26,5 +27,4 @@ def train(arguments: Sequence[str], resolved: Path | None, group: Group) -> None
     if stale := differences(written, current):
         raise UserError(out_of_date(resolved, ", ".join(stale)))
     announce(overrides := flatten(read_params() | own))
-    job = Job(overrides=overrides, resolved=(resolved, stamp), log_model=False, group=group)
-    train(config, job)
+    train(config, Job(overrides=overrides, resolved=(resolved, stamp), log_model=False, **job))

@@ -5,7 +5,8 @@ import sys
 
 from tidyrl.stages.pulled import rebuild_pulled
 from tidyrl.support.project import project_root
-from tidyrl.tracking.store import Store, is_on_server
+from tidyrl.tracking.errors import is_on_server
+from tidyrl.tracking.store import Store
 
 
 def ui(port: int) -> None:

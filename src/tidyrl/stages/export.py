@@ -15,12 +15,11 @@ from tidyrl.exporters.model_card import Scores, scores_table
 from tidyrl.stages.playing import Baselines, Episodes
 from tidyrl.stages.register import (
     THIS_MODEL,
-    graphs_of,
-    log_policy,
     paired_figures,
     register,
     scores_on_test,
 )
+from tidyrl.stages.serving import servable
 from tidyrl.stages.trained import Trained, open_trained
 from tidyrl.support.console import say, warn
 from tidyrl.support.files import write_files
@@ -28,6 +27,7 @@ from tidyrl.support.plugins import load_named
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import out_folder
 from tidyrl.tracking.attachments import log_exports
+from tidyrl.tracking.logged_model import log_model
 from tidyrl.tracking.registry import check_name
 
 
@@ -72,7 +72,7 @@ def export(config: Config, factory: Callable[..., Any] | None = None) -> Export:
                 version = register(graphs, trained, registered, _scores(trained, config))
                 uri = f"models:/{registered}/{version}"
             else:
-                uri = f"models:/{log_policy(graphs, trained).model_id}"
+                uri = f"models:/{log_model(*servable(graphs, trained)).model_id}"
             say(f"MLflow model: {uri}")
     return Export([out / name for name in published], out, uri)
 
@@ -85,12 +85,6 @@ def _files(exporter: Exporter, trained: Trained) -> dict[str, bytes]:
         for name, policy in policies.items()
         for path, data in exporter.build(policy).items()
     }
-
-
-def attach_model(config: Config, factory: Callable[..., Any] | None = None) -> None:
-    """Give a run trained outside the pipeline its MLflow model, as the export stage would."""
-    with open_trained(config, factory) as trained:
-        log_policy(graphs_of(trained), trained)
 
 
 def _set_aside(pattern: str | None, own: Collection[str], out: Path) -> None:

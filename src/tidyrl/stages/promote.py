@@ -16,10 +16,10 @@ from tidyrl.stages.contest import Contest, contest_of
 from tidyrl.stages.playing import Baselines
 from tidyrl.stages.promotion_terms import asked_terms, standing_terms
 from tidyrl.stages.register import (
-    graphs_of,
     register,
     scores_on_test,
 )
+from tidyrl.stages.serving import graphs_of
 from tidyrl.stages.trained import open_trained
 from tidyrl.support.console import say
 from tidyrl.support.files import write_csv, write_json

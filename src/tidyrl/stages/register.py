@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from mlflow.entities import LoggedModel
 
 from tidyrl import builtin
 from tidyrl.checkpoints.run_folder import run_of
@@ -14,9 +13,10 @@ from tidyrl.core.seeding import SPLITS
 from tidyrl.core.step import Array
 from tidyrl.evaluation.difference import Difference
 from tidyrl.evaluation.statistics import Clusters, compliance, summarise
-from tidyrl.exporters.graphs import ONNX_FILE, OnnxExporter, example_of
+from tidyrl.exporters.graphs import example_of
 from tidyrl.exporters.model_card import Scores, render_card, scores_table
 from tidyrl.stages.playing import ONE_PERIOD, replays_data
+from tidyrl.stages.serving import servable
 from tidyrl.stages.trained import Trained
 from tidyrl.support.console import readable
 from tidyrl.support.nested import flatten
@@ -27,16 +27,6 @@ from tidyrl.tracking.logged_model import log_model
 THIS_MODEL = "this model"
 
 
-def graphs_of(trained: Trained) -> list[bytes]:
-    """The policy.onnx of each of its policies."""
-    return [OnnxExporter().build(policy)[ONNX_FILE] for policy in trained.exportables().values()]
-
-
-def log_policy(graphs: Sequence[bytes], trained: Trained) -> LoggedModel:
-    inputs, outputs = example_of(graphs[0], trained.exportable().task)
-    return log_model(trained.checkpoint, graphs, inputs, outputs)
-
-
 def register(
     graphs: Sequence[bytes],
     trained: Trained,
@@ -45,7 +35,7 @@ def register(
     tags: Mapping[str, str] | None = None,
 ) -> str:
     """Returns the new version. The list of versions shows the first of the scores."""
-    model, card = log_policy(graphs, trained), _card(graphs[0], trained, scores)
+    model, card = log_model(*servable(graphs, trained)), _card(graphs[0], trained, scores)
     shown = {"score": f"{scores[0].score} {scores[0].rows[0].mean} {scores[0].title}"}
     return registry.register(trained.checkpoint, model, name, card, shown | dict(tags or {}))
 

@@ -5,11 +5,10 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from signal import Signals
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.history import ACTIVITIES, Entry
@@ -40,10 +39,10 @@ from tidyrl.provenance.origin import note_trained_here
 from tidyrl.provenance.trust import recorded_source
 from tidyrl.provenance.unfinished import claim, unfinished_runs
 from tidyrl.stages.diagnose import diagnosis_of
-from tidyrl.stages.export import attach_model
 from tidyrl.stages.mend import mend_best
 from tidyrl.stages.ranks import check_alike, check_shareable, late_doubt, send_parent
 from tidyrl.stages.snapshot import policy_specs, write_snapshot
+from tidyrl.stages.trained import open_trained
 from tidyrl.support.compiled import refuse_unsafe_fork
 from tidyrl.support.console import readable, say, warn
 from tidyrl.support.disk_errors import explained_disk_errors
@@ -54,14 +53,15 @@ from tidyrl.support.project import out_folder
 from tidyrl.support.signals import StoppedError, deferred_signals
 from tidyrl.tracking.errors import TrackingError, UnansweredError
 from tidyrl.tracking.refs import find_run
-from tidyrl.tracking.run_tags import brief, changes_first, name_of, record_tags
-from tidyrl.tracking.store import Store
-from tidyrl.tracking.sweeps import finished_job
+from tidyrl.tracking.run_tags import Naming, brief, record_tags
 from tidyrl.tracking.tracker import MlflowTracker
 from tidyrl.training.assembly import assemble
 from tidyrl.training.lockstep import END
 from tidyrl.training.loop import Training
 from tidyrl.training.progress import ProgressBar
+
+if TYPE_CHECKING:
+    from tidyrl.tracking.run_client import RunClient
 
 DIVERGED = "the env did not replay its episodes on a resume, so they were restarted"
 # In an unfinished run's folder: the last episodes of each process that has trained it.
@@ -98,6 +98,8 @@ class Job:
     progress_bar: bool = True
     # The ranks that share the run, of which this process is the first.
     group: Group = field(default_factory=Group)
+    # What talks to MLflow, if this process is not to.
+    client: "RunClient | None" = None
 
 
 def train(config: Config, job: Job) -> dict[str, Any]:
@@ -122,7 +124,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
                 _check_stamp(*job.resolved, identity)
             else:  # In the pipeline, build-env has said so.
                 warn_of_unused(config, job.overrides, policy_specs(config, snapshot.path))
-            earlier = job.sweep and finished_job(job.sweep, identity.key)
+            earlier = job.sweep and _finished_job(job.sweep, identity)
             if earlier and _is_in_place(earlier, output):
                 say(f"Skipping {job.name}: it finished as run {earlier}.")
                 return read_json(out / SUMMARY) | {"out": str(out)}
@@ -137,7 +139,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
         note_trained_here(record)
         signals = group.pooled(stack.enter_context(deferred_signals()))
         tags = {**_tags(run, record, job), **job.tags}
-        tracker = MlflowTracker(run, record, job.name or partial(_name, record, job), tags)
+        tracker = MlflowTracker(job.client, run, record, job.name or _naming(job), tags)
         with _reporting_failure(tracker, run):
             tracker.open()
             record.run_id = tracker.run_id
@@ -151,9 +153,9 @@ def train(config: Config, job: Job) -> dict[str, Any]:
                 run.complete(record, training.history, summary)
                 output.publish_run(run)
             if not tracker.is_deleted:
-                tracker.deliver(run.path, summary, config.train.upload_buffer)
+                tracker.client.deliver(run.path, summary, config.train.upload_buffer)
                 if job.log_model:
-                    _log_model(config, out, job)
+                    _log_model(config, out, job, tracker.client)
                 tracker.end("FINISHED")
         remove_folder(run.path)
 
@@ -172,7 +174,7 @@ def train(config: Config, job: Job) -> dict[str, Any]:
     if missed := unmet(config.train.requirements, best["validation"]):
         warn(f"No checkpoint meets train.require. The closest misses {missed}.")
     if not tracker.is_deleted:
-        say(f"MLflow run {record.run_id}. To see it: {tracker.store.url_of(record.run_id)}")
+        say(f"MLflow run {record.run_id}. To see it: {tracker.client.url()}")
     if config.train.diagnose and not job.sweep:
         _diagnose(config, out, training, job)
     return summary | {"out": str(out)}
@@ -211,6 +213,12 @@ def _parent(config: Config) -> Checkpoint | None:
     if config.train.resume:
         with_buffer(parent, "train.resume").check_pieces()
     return parent
+
+
+def _finished_job(sweep: str, identity: Identity) -> str | None:
+    from tidyrl.tracking.sweeps import finished_job
+
+    return finished_job(sweep, identity.key)
 
 
 def _is_in_place(run_id: str, output: Output) -> bool:
@@ -258,7 +266,7 @@ def _train(
             warn(f"This run cannot be proved: {known}.")
         if record.in_torch:
             say(in_torch(record))
-        record.packages |= machine.imported_versions()
+        record.packages |= machine.imported_versions() | machine.versions(["mlflow"])
         run.write_record(record)
         tracker.catch_up(training.history)
         _pause_if_due(training, job)
@@ -318,22 +326,24 @@ def _pause_if_due(training: Training, job: Job) -> None:
         raise PausedError(validated)
 
 
-def _log_model(config: Config, out: Path, job: Job) -> None:
+def _log_model(config: Config, out: Path, job: Job, client: "RunClient") -> None:
+    from tidyrl.stages.serving import graphs_of, servable
+
+    # The run has only just recorded its source, from the code that it was asked to run.
+    own = replace(config, checkpoint=str(out), trust=True)
     try:
-        # The run has only just recorded its source, from the code that it was asked to run.
-        attach_model(replace(config, checkpoint=str(out), trust=True), job.factory)
+        with open_trained(own, job.factory) as trained:
+            client.log_model(*servable(graphs_of(trained), trained))
     except TrackingError:
         raise
     except Exception as error:  # A model that cannot be exported is still a finished run.
         warn(f"The run has no ONNX model: {error}")
 
 
-def _name(record: Provenance, job: Job, store: Store) -> str:
+def _naming(job: Job) -> Naming:
     """By hand, what was typed sets a run apart. In the pipeline, params.yaml and `dvc exp` do."""
-    name = name_of(
-        record.settings, changes_first(store, job.overrides) if job.resolved else job.typed
-    )
-    return f"{label}: {name}" if (label := os.environ.get("DVC_EXP_NAME")) else name
+    overrides = job.overrides if job.resolved else job.typed
+    return Naming(overrides, bool(job.resolved), os.environ.get("DVC_EXP_NAME"))
 
 
 def _tags(run: RunFolder, record: Provenance, job: Job) -> dict[str, str]:

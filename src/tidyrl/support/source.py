@@ -4,15 +4,17 @@ import ast
 import importlib.util
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 
 from tidyrl.support.imports import LIBRARY, is_installed, read_source
 
 ENTRY_POINT = re.compile(r"^([A-Za-z_][\w.]*):[A-Za-z_][\w.]*$")
 IMPORT_FUNCTIONS = ("import_module", "__import__")
+# An import's indent, the module that it is from, and its names.
+_IMPORT = re.compile(r"^( *)(?:from +([\w.]+) +)?import +(\([^)]*\)|(?:\\\n|[^#\n])*)", re.M)
 _GAP = re.compile(r"(\{[^{}]*\}|%\d*[ds])+")
 
 
@@ -34,10 +36,11 @@ def collect(modules: Iterable[str], follow_library: bool = True, lazy: bool = Tr
     Without `lazy`, what tidyrl's functions import only when they are called is left out.
     """
     source, seen, waiting = Source(), set(), list(modules)
+    find = _finder()
     while waiting:
         name = waiting.pop()
         top = name.partition(".")[0]
-        if name in seen or top in sys.stdlib_module_names or not (spec := _find(name)):
+        if name in seen or top in sys.stdlib_module_names or not (spec := find(name)):
             continue
         seen.add(name)
         if top == LIBRARY and not follow_library:
@@ -50,7 +53,9 @@ def collect(modules: Iterable[str], follow_library: bool = True, lazy: bool = Tr
             text = source.files[_path_of(spec)] = read_source(spec.origin)
             source.places[_path_of(spec)] = spec.origin
             if name != LIBRARY:  # Its imports are lazy, and lead everywhere.
-                waiting += _imports(text, spec.parent or "", top != LIBRARY, lazy)
+                package = spec.parent or ""
+                is_ours = top == LIBRARY
+                waiting += _our_imports(text, package, lazy) if is_ours else _imports(text, package)
         elif spec.has_location:
             source.binaries.add(name)
     source.files = dict(sorted(source.files.items()))
@@ -65,12 +70,12 @@ def reachable(files: Mapping[str, bytes], modules: Iterable[str]) -> set[str]:
         waiting += [name.rpartition(".")[0]] if "." in name else []
         if (path := paths.get(name)) and path not in found:
             found.add(path)
-            waiting += _imports(files[path], path.rpartition("/")[0].replace("/", "."), True, True)
+            waiting += _imports(files[path], path.rpartition("/")[0].replace("/", "."))
     return found
 
 
 def read_module(name: str) -> dict[str, bytes]:
-    spec = _find(name)
+    spec = _finder()(name)
     return {_path_of(spec): read_source(str(spec.origin))} if spec and spec.has_location else {}
 
 
@@ -83,7 +88,17 @@ def _path_of(spec: ModuleSpec) -> str:
     return spec.name.replace(".", "/") + ("/__init__.py" if is_package else ".py")
 
 
-def _find(name: str) -> ModuleSpec | None:
+def _finder() -> Callable[[str], ModuleSpec | None]:
+    """It looks for each name only once, so it is for a moment's use."""
+
+    @cache
+    def find(name: str) -> ModuleSpec | None:
+        return _find(name, find)
+
+    return find
+
+
+def _find(name: str, find: Callable[[str], ModuleSpec | None]) -> ModuleSpec | None:
     parent, _, last = name.rpartition(".")
     if not last.isidentifier() or name == "__main__":
         return None
@@ -92,7 +107,7 @@ def _find(name: str) -> ModuleSpec | None:
             return importlib.util.find_spec(name)
         except ValueError:  # It was made in memory.
             return None
-    package = _find(parent)
+    package = find(parent)
     if package is None or (parent.partition(".")[0] != LIBRARY and _is_installed(package)):
         return package
     places = getattr(sys.modules.get(parent), "__path__", package.submodule_search_locations)
@@ -108,25 +123,37 @@ def _is_installed(spec: ModuleSpec) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _imports(text: bytes, package: str, own: bool, lazy: bool) -> tuple[str, ...]:
+def _our_imports(text: bytes, package: str, lazy: bool) -> tuple[str, ...]:
+    """Parsing all of tidyrl would take a tenth of a short run. This may find a name too many."""
+    found: list[str] = []
+    for indent, module, listed in _IMPORT.findall(text.decode()):
+        if lazy or not indent:
+            names = re.findall(r"[\w.]+", re.sub(r"\bas +\w+|#.*", "", listed))
+            base = module and importlib.util.resolve_name(module, package)
+            found += [base, *(f"{base}.{name}" for name in names)] if base else names
+    return tuple(found)
+
+
+@lru_cache(maxsize=1024)
+def _imports(text: bytes, package: str) -> tuple[str, ...]:
     try:
         tree = ast.parse(text)
     except SyntaxError:  # Importing it will say so, with a traceback.
         return ()
-    return tuple(_names_in(ast.walk(tree) if own or lazy else tree.body, package, own))
+    return tuple(_names_in(ast.walk(tree), package))
 
 
-def _names_in(nodes: Iterable[ast.AST], package: str, own: bool) -> Iterator[str]:
+def _names_in(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-        elif own and isinstance(node, ast.Constant) and isinstance(node.value, str):
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             # Users register envs by text, such as "my_package.envs:Maze".
             yield from ENTRY_POINT.findall(node.value)
-        elif own and isinstance(node, ast.Call) and called_name(node) in IMPORT_FUNCTIONS:
+        elif isinstance(node, ast.Call) and called_name(node) in IMPORT_FUNCTIONS:
             yield from (str(each.value) for each in node.args[:1] if isinstance(each, ast.Constant))
 
 

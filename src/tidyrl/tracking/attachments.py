@@ -16,7 +16,7 @@ from tidyrl.support.files import read_json
 from tidyrl.support.nested import flatten
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.homes import home_of
-from tidyrl.tracking.run_tags import log_model_scores
+from tidyrl.tracking.run_results import log_model_scores
 from tidyrl.tracking.store import Store, safe_name
 
 REPLAY = "pictures/replay.gif"

@@ -10,9 +10,6 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, unquote
 
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
-
 from tidyrl.core.errors import TidyError, UserError
 
 URI_VARIABLES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
@@ -21,24 +18,27 @@ PATIENCE_SECONDS = 15
 
 
 class TrackingError(TidyError):
-    """The store could not be reached or written."""
+    """The store could not be reached or written. Its argument is the cause."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"MLflow failed: {cause}\n"
+    def __str__(self) -> str:
+        return (
+            f"MLflow failed: {self.args[0]}\n"
             "Mend the store (see MLFLOW_TRACKING_URI), then run the same command again."
         )
 
 
 class UnansweredError(TrackingError):
-    """The store may only be slow."""
+    """The store may only be slow. Its argument is the seconds that were waited."""
 
-    def __init__(self, seconds: float | None) -> None:
-        super().__init__(f"the server gave no answer in {seconds} s.")
+    def __str__(self) -> str:
+        return str(TrackingError(f"the server gave no answer in {self.args[0]} s."))
 
 
 @contextmanager
 def tracking_errors() -> Iterator[None]:
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
     try:
         yield
     except ImportError as error:
@@ -51,6 +51,10 @@ def tracking_errors() -> Iterator[None]:
                 "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
             ) from None
         raise TrackingError(" ".join(without_passwords(str(error)).split())[:200]) from None
+
+
+def is_on_server() -> bool:
+    return os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http")
 
 
 def password_in(uri: str) -> str:
@@ -71,8 +75,7 @@ def in_background(call: Callable[[], Any]) -> Future[Any]:
 
     def run() -> None:
         try:
-            with tracking_errors():
-                future.set_result(call())
+            future.set_result(call())
         except Exception as error:
             future.set_exception(error)
 

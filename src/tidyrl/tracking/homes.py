@@ -10,7 +10,8 @@ from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, results_of, run_of
 from tidyrl.support.console import say
 from tidyrl.support.files import read_json
-from tidyrl.tracking.run_tags import log_datasets, log_results, log_run_folder, name_of, record_tags
+from tidyrl.tracking.run_results import log_datasets, log_results, log_run_folder
+from tidyrl.tracking.run_tags import name_of, record_tags
 from tidyrl.tracking.store import Store, safe_name
 
 

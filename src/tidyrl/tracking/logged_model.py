@@ -16,7 +16,7 @@ from tidyrl.provenance import machine
 from tidyrl.support.files import sha256, write_files
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.homes import home_of
-from tidyrl.tracking.run_tags import log_model_scores
+from tidyrl.tracking.run_results import log_model_scores
 from tidyrl.tracking.store import Store
 
 NAME = "policy"

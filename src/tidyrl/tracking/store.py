@@ -24,6 +24,7 @@ from tidyrl.tracking.errors import (
     URI_VARIABLES,
     answer_to,
     in_background,
+    is_on_server,
     password_in,
     tracking_errors,
 )
@@ -43,10 +44,10 @@ class Store:
         self.is_default = not given
         for name in URI_VARIABLES:
             _check_password(name)
-        if is_on_server():
-            answer_to(in_background(lambda: self._connect(None)))
-            return
         with tracking_errors():
+            if is_on_server():
+                answer_to(in_background(lambda: self._connect(None)))
+                return
             if not self.uri.startswith("sqlite:"):
                 self._connect(None)
                 return
@@ -174,10 +175,6 @@ def as_params(config: Mapping[str, Any]) -> dict[str, str]:
 
 def store_exists() -> bool:
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (project_root() / "mlflow.db").exists()
-
-
-def is_on_server() -> bool:
-    return os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http")
 
 
 def _check_password(variable: str) -> None:
