@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal
 from weakref import WeakSet
@@ -99,6 +100,18 @@ class Function:
             with torch._C.DisableTorchFunction():
                 return form.run(inputs)
         return self._run(*map_tree(self._as_tensor, arguments))
+
+    def for_each(self, before: Sequence[Any], tensors: Sequence[Tensor], *after: Any) -> list[Any]:
+        """`on_device(*before, tensor, *after)` for each tensor, with less to do between two."""
+        results: list[Any] = []
+        for _, (first, *alike) in groupby(tensors, lambda each: (each.shape, each.stride())):
+            results.append(self.on_device(*before, first, *after))
+            form = self.form_for((*before, first, *after), []) if self.compiler.holding else None
+            if form and form in (self.compiler.holding or ()):
+                results += form.run_again(len(arrays_in(before)), alike)
+            else:
+                results += [self.on_device(*before, tensor, *after) for tensor in alike]
+        return results
 
     def form_for(self, arguments: tuple[Any, ...], inputs: list[Any]) -> "Form | None":
         """Its code for these arguments, unless torch runs it. Their arrays go into `inputs`."""
@@ -206,6 +219,15 @@ class Form:
                 program.point(leaf, inputs[number].data_ptr())
             self._routine.run()
         return self.copy_results()
+
+    def run_again(self, number: int, tensors: Sequence[Tensor]) -> Iterator[Any]:
+        """As its last run, with each of the tensors in turn as the input with this number."""
+        leaf = dict(self.shared).get(number)
+        for tensor in tensors:
+            if self.program and leaf:
+                self.program.point(leaf, tensor.data_ptr())
+            self._routine.run()
+            yield self.copy_results()
 
     def stages(self, inputs: list[Any]) -> list[Stage]:
         """They do what `run` does, on whatever these arrays then hold, and leave its `results`."""

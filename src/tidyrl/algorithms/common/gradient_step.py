@@ -56,6 +56,11 @@ class GradientStep:
         self._rows.append(self._step.on_device(float(lr), *arguments))
         self.has_run = True
 
+    def for_each(self, samples: Any, minibatches: Sequence[Tensor], *more: Any, lr: float) -> None:
+        """A step on `loss(samples, positions, *more)` for the positions of each minibatch."""
+        self._rows += self._step.for_each((float(lr), samples), minibatches, *more)
+        self.has_run = True
+
     def in_place(self, *arguments: Any, lr: Array) -> InPlace:
         """The step as a stage, which takes whatever these arrays then hold."""
         self._in_place.append(stage := _InPlaceStep(self, (lr, *arguments)))

@@ -131,7 +131,7 @@ class PPO(Algorithm):
         recompute: Callable[[Sequence[Tensor]], Batch] | None = None,
     ) -> dict[str, Any]:
         """Some passes over the samples, which are `steps` consecutive steps of several rows."""
-        config, taken = self.config, 0
+        config = self.config
         lr = config.lr * self.lr_factor(progress) * self.adaptive_lr.factor
         clip = config.clip * self.clip_factor(progress)
         shape = (steps, len(samples.target) // steps)
@@ -139,25 +139,33 @@ class PPO(Algorithm):
         batches = minibatches(
             shape, length, config.minibatch_size, config.epochs, rng, self.model.tensor
         )
-        per_epoch = len(batches) // config.epochs
-        for positions in batches:
-            if recompute and taken and taken % (per_epoch * (config.recompute_every or 1)) == 0:
+        taken, per_epoch = len(batches), len(batches) // config.epochs
+        epochs_on_one_estimate = config.recompute_every if recompute else None
+        stride = per_epoch * (epochs_on_one_estimate or config.epochs)
+        for start in range(0, len(batches), stride):
+            if recompute and start:
                 samples = recompute(batches[:per_epoch])
-            taken += 1
+            share = batches[start : start + stride]
             if config.target_kl is None:
-                self.optimiser(samples, positions, clip, lr=lr)
-            elif (
-                self.optimiser.measure(samples, positions, clip)["approx_kl"]
-                > 1.5 * config.target_kl
-            ):
+                self.optimiser.for_each(samples, share, clip, lr=lr)
+            elif stopped_after := self._descend_to_kl(samples, share, clip, lr, config.target_kl):
+                taken = start + stopped_after
                 break
-            else:
-                self.optimiser.apply(lr)
         metrics = self.take_loss_metrics(
             lambda: f", most of all in env row {samples.largest() % shape[1]}"
         )
         self.adaptive_lr.note(sums.mean(metrics[self.in_section("approx_kl")][-per_epoch:]))
         return metrics | {"ppo/minibatches": taken, "ppo/lr": lr, "ppo/clip": clip}
+
+    def _descend_to_kl(
+        self, samples: Batch, batches: Sequence[Tensor], clip: float, lr: float, target: float
+    ) -> int | None:
+        """If the policy moves too far: how many minibatches were looked at."""
+        for count, positions in enumerate(batches, 1):
+            if self.optimiser.measure(samples, positions, clip)["approx_kl"] > 1.5 * target:
+                return count
+            self.optimiser.apply(lr)
+        return None
 
     def loss(self, samples: Batch, positions: Tensor, clip: float) -> tuple[Tensor, Metrics]:
         """Of one minibatch. Its `positions` are [L, B]: L consecutive steps of B sequences."""
