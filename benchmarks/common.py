@@ -1,17 +1,20 @@
 """Benchmarks drive the real command line, each in a new folder below outputs/bench."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (0, 1, 2)
+RELEASE = "f92b5ec"
 # Plain PPO as task=gym set it in release f92b5ec. Figures that compare other things keep to it.
 FORMER = (
     *("algo=plain_ppo", "model.log_std=-0.5", "ppo.lr=1e-3", "ppo.gamma=0.98"),
@@ -35,6 +38,23 @@ def extract(commit: str, folder: Path) -> Path:
         check=True,
     )
     return folder / "src"
+
+
+@cache
+def released(bench: "Bench") -> Path:
+    """RELEASE's code. With today's base class, it steps a compiled env as a batch env."""
+    source = extract(RELEASE, bench.folder / "release")
+    shutil.copy(ROOT / "src/tidyrl/envs/batch.py", source / "tidyrl/envs")
+    return source
+
+
+def other_peoples_envs() -> Path:
+    """The packages of peers/packages.txt, as a folder for PYTHONPATH."""
+    target = ROOT / "outputs/peers/packages/site-packages"
+    if not target.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target]
+        subprocess.run([*pip, "-r", ROOT / "benchmarks/peers/packages.txt"], check=True)
+    return target
 
 
 class Bench:

@@ -1,4 +1,4 @@
-"""The compiler, in turns with the hand-written kernels of release f92b5ec, and with torch.
+"""A user's own method, in turns with torch and with ours.
 
 Arguments choose among the rows.
 """
@@ -9,27 +9,14 @@ import tempfile
 from statistics import median
 
 from clock import ROUNDS, TIDYRL, spread, timed
-from common import ROOT, Bench, extract
+from common import ROOT, Bench
 from races import RACES
 from turns import Side, race
 
-RELEASE = "f92b5ec"
-# The iterations of each race, for ten seconds or more.
-LENGTHS = {
-    "small": 1000,
-    "wide": 62,
-    "small_batch": 1500,
-    "wide_batch": 310,
-    "lstm": 500,
-    "dqn": 31,
-    "sac": 12,
-}
-# A run with a callback takes no worker unless it is told to.
-SETTINGS = {"wide": ["env.workers=1", "env.trainer_share=true"]}
 OWN = ("model.encoder=residual:Residual", "ppo.extra_losses=[value_head:ValueHead]")
 
 bench = Bench("compiler")
-for example in ("batch_cartpole", "residual", "value_head", "td3"):
+for example in ("residual", "value_head", "td3"):
     shutil.copy(ROOT / f"examples/{example}.py", bench.folder)
 
 
@@ -41,7 +28,7 @@ def report(title: str, first: Side, second: Side) -> None:
 
 def arguments_of(name: str, iterations: int) -> list[str]:
     work = RACES[name].work
-    return [*work.arguments(iterations * work.iteration), *SETTINGS.get(name, [])]
+    return work.arguments(iterations * work.iteration)
 
 
 def first_run() -> None:
@@ -53,17 +40,13 @@ def first_run() -> None:
     print(f"With empty caches, a run takes {spread(extra, '.1f')} s longer.")
 
 
-names = sys.argv[1:] or [*LENGTHS, "own", "td3", "first"]
-released = {"PYTHONPATH": str(extract(RELEASE, bench.folder / "release"))}
+names = sys.argv[1:] or ["own", "td3", "first"]
 print("| Workload | Ratio | Steps/s |\n|---|---|---|")
-for name in (name for name in names if name in LENGTHS):
-    settings = arguments_of(name, LENGTHS[name])
-    report(RACES[name].title, Side(settings), Side(settings, released))
 if "own" in names:
     settings = [*arguments_of("small", 155), *OWN]
     report("Residual, against torch", Side(settings), Side([*settings, "ppo.fast_path=false"]))
 if "td3" in names:
-    sac = arguments_of("sac", LENGTHS["sac"])
+    sac = arguments_of("sac", 12)
     td3 = [each.replace("algo=sac", "algo=td3:TD3").replace("sac.", "td3.") for each in sac]
     report("TD3, against SAC", Side(td3), Side(sac))
 if "first" in names:

@@ -1,12 +1,10 @@
 """Other people's envs, through check, train, kill and resume, reproduce, evaluate and export."""
 
 import os
-import subprocess
 import sys
 import time
-from pathlib import Path
 
-from common import Bench, two_at_a_time
+from common import Bench, other_peoples_envs, two_at_a_time
 
 WEIGHED = "env.wrappers=[{name:tidyrl.envs.gym.wrappers:WeighRewards,weights:[1,1]}]"
 ENVS = {
@@ -52,10 +50,5 @@ def go_through(name: str) -> bool:
     return bool(resumed["unprovable"]) or (same and verdict == "identical")
 
 
-target = Path("outputs/peers/packages/site-packages").resolve()
-if not target.exists():
-    wanted = Path(__file__).with_name("peers") / "packages.txt"
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target]
-    subprocess.run([*pip, "-r", wanted], check=True)
-os.environ["PYTHONPATH"] = str(target)
+os.environ["PYTHONPATH"] = str(other_peoples_envs())
 sys.exit(not all(two_at_a_time(go_through, sys.argv[1:] or ENVS)))

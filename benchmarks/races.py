@@ -1,16 +1,19 @@
-"""Speed beside Stable-Baselines3, sb3-contrib, Rejax and SBX, on the same networks and batches."""
+"""Speed beside other libraries and an earlier release, on the same networks and batches."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from clock import ROUNDS, TIDYRL, Timed, pace, spread, timed
-from common import ROOT, Bench
+from common import RELEASE, ROOT, Bench, other_peoples_envs, released
 
 ACTIVITIES = ("env", "acting", "update", "tracking", "checkpoints")
 
@@ -22,9 +25,10 @@ class Workload:
     minibatch: int
     epochs: int
     task: str = "cartpole"
-    batch_env: bool = False
     lstm: bool = False
     device: str = "cpu"
+    # Further keys of tidyrl's.
+    more: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def iteration(self) -> int:
@@ -40,11 +44,9 @@ class Workload:
             "ppo.minibatch_size": self.minibatch,
             "ppo.epochs": self.epochs,
         } | _lengths(steps)
-        if self.batch_env:
-            keys["env.id"] = "batch_cartpole:CartPole"
         if self.lstm:
             keys |= {"model.memory": "lstm", "model.hidden": [64], "ppo.sequence_length": 32}
-        return [f"{key}={value}" for key, value in keys.items()]
+        return [f"{key}={value}" for key, value in (keys | self.more).items()]
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Replay:
     minibatch: int
     # The steps of a short run, which is just past `learning_starts`.
     iteration: int
+    more: Mapping[str, Any] = field(default_factory=dict)
 
     def arguments(self, steps: int) -> list[str]:
         own = {
@@ -78,7 +81,7 @@ class Replay:
             "model.hidden": "[256,256]",
         }
         keys |= {f"{self.algo}.{key}": value for key, value in own.items()} | _lengths(steps)
-        return [f"{key}={value}" for key, value in keys.items()]
+        return [f"{key}={value}" for key, value in (keys | self.more).items()]
 
 
 def _lengths(steps: int) -> dict[str, int]:
@@ -96,7 +99,7 @@ class Race:
     work: Workload | Replay
     peer: str
     target: float | None
-    # The iterations of our long run and of the peer's. Each lasts 20 to 50 seconds.
+    # The iterations of our long run and of the peer's. Each lasts ten seconds or more.
     ours: int
     theirs: int
     threads: int = 2  # Stable-Baselines3's quicker setting of 1 and 2
@@ -106,27 +109,53 @@ SMALL, WIDE = Workload(8, 32, 256, 20), Workload(256, 64, 2048, 2)
 LSTM, PONG = Workload(8, 32, 256, 10, lstm=True), Workload(8, 128, 256, 4, "atari")
 DQN = Replay("dqn", "cartpole", "CartPole-v1", 2.3e-3, 1000, 256, 0.5, 64, iteration=1280)
 SAC = Replay("sac", "pendulum", "Pendulum-v1", 1e-3, 100, 1, 1, 256, iteration=256)
+CARTPOLE = {"env.id": "batch_cartpole:CartPole"}
+# The shapes of RLtools' own benchmark.
+PENDULUM = {
+    "env.id": "batch_pendulum:Pendulum",
+    "model.hidden": "[64,64]",
+    "model.activation": "relu",
+}
+TINY_PPO = Workload(4, 1024, 256, 2, "pendulum", more=PENDULUM)
+TINY_SAC = replace(SAC, minibatch=100, more=PENDULUM)
+MINIGRID = {"env.id": "minigrid:MiniGrid-Empty-5x5-v0", "env.observe": "[image]"}
 RACES = {
-    "small": Race("CartPole 8x32", SMALL, "sb3", 9, 2800, 240, threads=1),
-    "wide": Race("CartPole 256x64", WIDE, "sb3", 2.5, 150, 50),
-    "small_batch": Race(
-        "8x32, a batch env", replace(SMALL, batch_env=True), "rejax_ppo", 1.5, 4000, 2800
+    "small": Race("CartPole 8x32", SMALL, "sb3", 10, 1600, 120, threads=1),
+    "wide": Race("CartPole 256x64", WIDE, "sb3", 2.8, 100, 30),
+    "small_compiled": Race(
+        "8x32, compiled", replace(SMALL, more=CARTPOLE), "rejax_ppo", 2.5, 4000, 2000
     ),
-    "wide_batch": Race(
-        "256x64, a batch env", replace(WIDE, batch_env=True), "rejax_ppo", 1.8, 600, 400
+    "wide_compiled": Race(
+        "256x64, compiled", replace(WIDE, more=CARTPOLE), "rejax_ppo", 2, 600, 300
     ),
-    "lstm": Race("CartPole with an LSTM", LSTM, "sb3", 15, 1200, 50, threads=1),
-    "pong": Race("Pong", PONG, "sb3", 1.6, 17, 13),
-    "dqn": Race("DQN on CartPole", DQN, "sb3", 5, 100, 24, threads=1),
-    "sac": Race("SAC on Pendulum", SAC, "sb3", 2, 40, 14),
-    "sac_sbx": Race("SAC on Pendulum", SAC, "sbx_sac", 1, 40, 26),
+    "tiny_ppo": Race("RLtools' PPO shape", TINY_PPO, RELEASE, 12, 2500, 200),
+    "tiny_sac": Race("RLtools' SAC shape", TINY_SAC, RELEASE, 3, 400, 120),
+    "minigrid": Race(
+        "MiniGrid's images", Workload(8, 128, 256, 4, more=MINIGRID), RELEASE, 2, 60, 30
+    ),
+    "pong_before": Race("Pong", PONG, RELEASE, 1, 6, 6),
+    "lstm_before": Race("CartPole with an LSTM", LSTM, RELEASE, 1, 700, 600),
+    "dqn_before": Race("DQN on CartPole", DQN, RELEASE, 1, 50, 40),
+    "sac_before": Race("Wide SAC on Pendulum", SAC, RELEASE, 1, 16, 12),
+    "lstm": Race("CartPole with an LSTM", LSTM, "sb3", None, 700, 30, threads=1),
+    "pong": Race("Pong", PONG, "sb3", None, 6, 6),
+    "dqn": Race("DQN on CartPole", DQN, "sb3", None, 50, 12, threads=1),
+    "sac": Race("Wide SAC on Pendulum", SAC, "sb3", None, 16, 6),
+    "sac_sbx": Race("Wide SAC on Pendulum", SAC, "sbx_sac", None, 16, 14),
     "cuda": Race("Pong on a GPU", replace(PONG, device="cuda"), "sb3", None, 40, 30),
     "cuda_wide": Race("256x64 on a GPU", replace(WIDE, device="cuda"), "sb3", None, 100, 60),
 }
 
 
 def run_ours(bench: Bench, work: Workload | Replay, steps: int, *settings: str) -> Timed:
-    return timed([*TIDYRL, "train", *work.arguments(steps), *settings, "out=run"], bench.folder)
+    command = [*TIDYRL, "train", *work.arguments(steps), *settings, "out=run"]
+    return timed(command, bench.folder, {"PYTHONPATH": str(other_peoples_envs())})
+
+
+def run_release(bench: Bench, race: Race, steps: int) -> Timed:
+    paths = os.pathsep.join(map(str, (released(bench), other_peoples_envs())))
+    command = [*TIDYRL, "train", *race.work.arguments(steps), "out=released_run"]
+    return timed(command, bench.folder, {"PYTHONPATH": paths})
 
 
 def peers_python(name: str) -> Path:
@@ -150,7 +179,8 @@ def run_peer(bench: Bench, race: Race, steps: int) -> Timed:
 
 def hold(bench: Bench, race: Race) -> str:
     """Prints where our time went, and returns a row of the table."""
-    ours, theirs = partial(run_ours, bench, race.work), partial(run_peer, bench, race)
+    ours = partial(run_ours, bench, race.work)
+    theirs = partial(run_release if race.peer == RELEASE else run_peer, bench, race)
     few, pairs = race.work.iteration, []
     ours(few), theirs(few)  # These compile, and bring the files into memory.
     for _ in range(ROUNDS):
@@ -164,4 +194,4 @@ def hold(bench: Bench, race: Race) -> str:
     sides = list(zip(*pairs, strict=True))
     speeds = ", ".join(f"{median(each.steps_per_s for each in side):,.0f}" for side in sides)
     peaks = ", ".join(f"{max(each.megabytes for each in side):,.0f}" for side in sides)
-    return f"| {race.title} | {race.peer} | {race.target} | {ratio} | {speeds} | {peaks} |"
+    return f"| {race.title} | {race.peer} | {race.target or ''} | {ratio} | {speeds} | {peaks} |"

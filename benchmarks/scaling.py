@@ -6,7 +6,7 @@ from statistics import median
 
 from clock import ROUNDS, TIDYRL, pace, spread, timed
 from common import Bench
-from races import SMALL, WIDE, run_ours
+from races import CARTPOLE, SMALL, WIDE, run_ours
 
 ALONE, SHARED = "env.workers=0", "env.workers=1 env.trainer_share=true"
 ONE, TWO = "train.threads=1", "train.threads=2"
@@ -34,7 +34,7 @@ def defaults(bench: Bench) -> None:
 
 
 def ten_times(bench: Bench) -> None:
-    wide = replace(WIDE, batch_env=True)
+    wide = replace(WIDE, more=CARTPOLE)
     cases = {
         "the steps": ((SMALL, 600), (SMALL, 6000)),
         "the envs": ((wide, 100), (replace(wide, envs=10 * wide.envs), 100)),
