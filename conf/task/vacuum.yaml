@@ -25,9 +25,9 @@ ppo:
   minibatch_size: 512
   entropy_coef: 0.005
 train:
-  total_steps: 1_500_000
-  checkpoint_every: 50_000  # thirty stretches, for `reproduce --sample`
-  validate_every: 500_000
+  total_steps: 500_000
+  checkpoint_every: 25_000  # twenty stretches, for `reproduce --sample`
+  validate_every: 250_000
   validation_episodes: 128
 eval:
   episodes: 200
