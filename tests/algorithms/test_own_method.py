@@ -76,7 +76,7 @@ def test_the_actor_and_the_critic_have_encoders_with_options(project):
         ((*toy("Guess"), "algo=methods:Leaky"), "tanh_ at methods.py:65, outside any compiled"),
         (
             (*AIM, "algo=methods:Counting", "sac.rollout_steps=1", "sac.policy_every=1"),
-            "steps changes from one call to the next, so this run",
+            "step_count changes from one call to the next, so this run",
         ),
         (
             (

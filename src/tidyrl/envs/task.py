@@ -22,7 +22,7 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
 from tidyrl.envs.checks import saying_when
 from tidyrl.envs.config import EnvConfig
-from tidyrl.envs.filters.chain import FilteredEnv
+from tidyrl.envs.filters.filtered_env import FilteredEnv
 from tidyrl.envs.function_policy import FunctionPolicy, load_function
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.phases import PhasedEnv

@@ -11,7 +11,7 @@ from tidyrl.checkpoints.output import Output
 from tidyrl.config.schema import Config
 from tidyrl.core.results import episode_record, means_of
 from tidyrl.core.seeding import stream
-from tidyrl.envs.filters.chain import FilteredEnv
+from tidyrl.envs.filters.filtered_env import FilteredEnv
 from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import Task, open_task

@@ -62,6 +62,11 @@ def gathering(target: Array, places: Array, table: Array) -> list[Stage]:
     return [Call(_gather, bytes_of(target), places, bytes_of(table))] if target.size else []
 
 
+def stretching(values: Array, scale: Array, shift: Array) -> list[Stage]:
+    """`values[:] = values * scale + shift`, for each row."""
+    return [Call(_stretch, values, scale, shift)]
+
+
 class Tape:
     """Keeps the chosen rows of some arrays, each time that its `appending` stages run."""
 
@@ -104,6 +109,13 @@ def _copy(target: Array, source: Array) -> None:
         for j in range(target.shape[1]):
             for k in range(target.shape[2]):
                 target[i, j, k] = source[i, j, k]
+
+
+@compiled
+def _stretch(values: Array, scale: Array, shift: Array) -> None:
+    for row in range(len(values)):
+        for i in range(len(scale)):
+            values[row, i] = values[row, i] * scale[i] + shift[i]
 
 
 @compiled

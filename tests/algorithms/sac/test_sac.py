@@ -199,7 +199,7 @@ def test_the_group_lasso_drops_the_inputs_that_tell_nothing():
         norms = learner.model.critics[0].input_norms().detach()
         return norms[1:].mean() / norms[0]
 
-    assert share_of_noise(0.1) < 0.05 < 0.3 < share_of_noise(0)
+    assert share_of_noise(0.03) < 0.05 < 0.3 < share_of_noise(0)
 
 
 def test_the_first_random_actions_are_held_too():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from tidyrl.core.seeding import stream
 from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.core.step import Action, Array
 from tidyrl.envs.filters.base import Filter
-from tidyrl.support.compiled import compiled
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage
+
+if TYPE_CHECKING:
+    from tidyrl.support.routine import Stage
 
 HUGE = 1e30  # A bound beyond this is no bound.
 
@@ -33,20 +33,15 @@ class Rescale(Filter):
     def action(self, action: Action, rows: Array) -> tuple[Action, Record]:
         return Action(action.discrete, action.continuous * self.scale + self.shift), Record()
 
-    def in_place(self, action: Action) -> list[Stage] | None:
+    def in_place(self, action: Action) -> "list[Stage] | None":
+        from tidyrl.support.copies import stretching  # Checking a config imports no numba.
+
         is_own = type(self) is Rescale
-        return [Call(_stretch, action.continuous, self.scale, self.shift)] if is_own else None
+        return stretching(action.continuous, self.scale, self.shift) if is_own else None
 
     def inverse(self, action: Action) -> Action:
         scale = np.where(self.scale > 0, self.scale, np.float32(1))
         return Action(action.discrete, (action.continuous - self.shift) / scale)
-
-
-@compiled
-def _stretch(values: Array, scale: Array, shift: Array) -> None:
-    for row in range(len(values)):
-        for i in range(len(scale)):
-            values[row, i] = values[row, i] * scale[i] + shift[i]
 
 
 class Clip(Filter):

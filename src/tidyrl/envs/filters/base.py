@@ -1,10 +1,14 @@
 """The filter that changes nothing, from which all others derive."""
 
+from typing import TYPE_CHECKING
+
 from tidyrl.core.errors import UserError
 from tidyrl.core.record import Record
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation
-from tidyrl.support.routine import Stage
+
+if TYPE_CHECKING:
+    from tidyrl.support.routine import Stage
 
 
 class Filter:
@@ -25,7 +29,7 @@ class Filter:
         """The policy's action as the env's. Only `rows` are running."""
         return action, Record()
 
-    def in_place(self, action: Action) -> list[Stage] | None:
+    def in_place(self, action: Action) -> "list[Stage] | None":
         """Stages that do all of its work by changing these arrays, or None if it needs Python."""
         return None
 
