@@ -3,8 +3,12 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
 from helpers import QUICK_EVAL, read_json
+
+from tidyrl.core.spec import ActionSpec
+from tidyrl.evaluation.diagnosis import Evidence, Played, diagnose
 
 PLAIN = (
     *("task=gym", "algo=plain_ppo", "ppo.rollout_steps=32", "ppo.epochs=4", "model.hidden=[32]"),
@@ -86,3 +90,19 @@ def test_amounts_are_constant_at_the_envs_own_zero(project):
         "evaluate", "task=gym", "env.id=ailing:Order", "policy=random", *QUICK_EVAL
     )
     assert "constant always takes the action [0]." in printed
+
+
+@pytest.mark.parametrize(
+    ("scores", "cut_off", "symptoms"),
+    [
+        ([500] * 16, 1, []),
+        ([500] * 15 + [468], 15 / 16, []),
+        ([500] * 10 + [200] * 6, 10 / 16, ["rising"]),
+        (range(484, 500), 1, ["rising"]),
+    ],
+)
+def test_a_score_that_the_time_limit_caps_is_not_still_rising(scores, cut_off, symptoms):
+    curve, none = np.linspace(20, 490, 40), np.zeros(0)
+    played = Played(np.array(scores), cut_off, on_bounds=0)
+    run = Evidence("return", 1, ActionSpec.choice(2), *[curve] * 4, none, none, greedy=played)
+    assert [finding.symptom for finding in diagnose(run)] == symptoms

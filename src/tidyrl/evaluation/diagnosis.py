@@ -89,7 +89,8 @@ def _rising(run: Evidence) -> Iterator[Finding]:
     """
     start, last = _part(run.training, 0, 0.1).mean(), _part(run.training, 0.8)
     gains = last - _part(run.training, 0.5, 0.7).mean()
-    if _is_at_ceiling(run) or not _is_clear(gains) or gains.mean() < 0.1 * abs(last.mean() - start):
+    is_flat = not _is_clear(gains) or gains.mean() < 0.1 * abs(last.mean() - start)
+    if is_flat or _is_at_ceiling(run, start):
         return
     before, best = _part(run.validation, 0, 0.7).max(), run.validation.max()
     if best - before > 0.1 * abs(best - start):
@@ -97,10 +98,16 @@ def _rising(run: Evidence) -> Iterator[Finding]:
         yield Finding("rising", f"The {run.score} was still improving at the end, {change}.")
 
 
-def _is_at_ceiling(run: Evidence) -> bool:
-    """Episodes that once ended early now all last until their time limit, and score the same."""
-    survives = run.greedy and run.greedy.cut_off == 1 and np.ptp(run.greedy.scores) == 0
-    return bool(survives and np.ptp(run.lengths) > 0)
+def _is_at_ceiling(run: Evidence, start: float) -> bool:
+    """Episodes once ended early. Now most last until their time limit, for one top score.
+
+    The others leave no more than a tenth of the way from `start` to that score.
+    """
+    if not run.greedy or np.ptp(run.lengths) == 0:
+        return False
+    scores, top = run.greedy.scores, run.greedy.scores.max()
+    is_capped = 0.5 < run.greedy.cut_off <= (scores == top).mean()
+    return bool(is_capped and top - scores.mean() <= 0.1 * abs(top - start))
 
 
 def _gap(run: Evidence) -> Iterator[Finding]:
