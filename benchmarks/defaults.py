@@ -54,14 +54,13 @@ TABLES = {
     ],
 }
 # The env and its steps, and the overrides that each take one part away. "" takes none.
+UNPROVEN = "ppo.stagger=false model.normalise_values=false"
 PPO_PARTS = {
     Row("MountainCarContinuous-v0", 100_000, 100): ("", "ppo.noise_repeat=1"),
     Row("Swimmer-v5", 300_000, 20): (
-        *("", "ppo.gamma=0.993", "ppo.stagger=false", "ppo.recompute_every=null"),
+        *("", "ppo.gamma=0.993", "ppo.recompute_every=null", "model.critic_norm=false", UNPROVEN),
     ),
-    Row("LunarLanderContinuous-v3", 300_000, 100): (
-        *("", "model.normalise_values=false", "model.critic_norm=false"),
-    ),
+    Row("Walker2d-v5", 1_000_000, 20): ("", UNPROVEN),
     Row("Ant-v5", 300_000, 20): ("", "ppo.adaptive_kl=null"),
     Row("inventory:Inventory", 1_000_000, 100): ("", "ppo.gamma=0.999", "model.hurdle=false"),
 }
@@ -70,7 +69,10 @@ SAC_PARTS = {
         *("", "sac.n_steps=3", "sac.scale_rewards=false", "model.critic_norm=false"),
         *("sac.updates_per_step=1 sac.policy_every=1", "sac.entropy_per_value=-1"),
     ),
-    Row("Ant-v5", 40_000, 20): ("", "sac.n_steps=1", "sac.group_lasso=0"),
+    Row("Ant-v5", 40_000, 20): (
+        *("", "sac.n_steps=1", "sac.group_lasso=0", "model.critic_norm=false"),
+        "sac.updates_per_step=1 sac.policy_every=1",
+    ),
     Row("Hopper-v5", 100_000, 20): ("", "sac.clipped_double_q=true"),
     Row("MountainCarContinuous-v0", 15_000, 100): ("", "sac.noise_repeat=1"),
 }
