@@ -94,8 +94,9 @@ class Program:
         if moved := address - self._addresses[buffer]:
             self._addresses[buffer] = address
             for steps in self._steps.values():
+                pointers = steps.pointers.data  # A memoryview is far quicker to index.
                 for slot in steps.slots[buffer]:
-                    steps.pointers[slot] += moved
+                    pointers[slot] += moved
 
     def _wake(self) -> None:
         self._threads.wake(self._chooser.chosen - 1)

@@ -46,7 +46,8 @@ end:
 """
 _RUN = "define i64 NAME(ptr %steps) { call void @walk(ptr %steps) ret i64 0 }"
 # A thread's slot holds 0 while it sleeps, 1 while it is ready, 2 once it is reserved, and then the
-# address of its list. It gives up after about a millisecond of being ready.
+# address of its list. It gives up after a few milliseconds of being ready, which is longer than
+# Python takes between two of a small network's updates.
 _SERVE = """
 define void NAME(ptr %slot) {
 entry:
@@ -66,7 +67,7 @@ work:
 pause:
   PAUSE
   %more = add i64 %turns, 1
-  %is_tired = icmp sgt i64 %more, 20000
+  %is_tired = icmp sgt i64 %more, 100000
   br i1 %is_tired, label %tire, label %look
 tire:
   %swap = cmpxchg ptr %slot, i64 1, i64 0 acq_rel monotonic

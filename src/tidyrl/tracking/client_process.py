@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tidyrl.tracking.run_client import RunClient
 
 # MLflow imports these at their first use, for which the trainer would wait.
-_USED_LATER = ("mlflow.store.tracking.sqlalchemy_store", "onnxruntime")
+_USED_LATER = ("mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc", "onnxruntime")
 
 
 @contextmanager
