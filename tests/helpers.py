@@ -62,6 +62,7 @@ SMALL = {
         "dqn": _REPLAY,
         "sac": _REPLAY,
         "bc": ("demonstrations=demos", "minibatch_size=4"),
+        "iql": ("demonstrations=demos", "minibatch_size=4", "hidden=[16]"),
     }.items()
 }
 

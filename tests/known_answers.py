@@ -45,6 +45,7 @@ RUNS = {
     "sac": f"task=pendulum algo=sac {REPLAY.format('sac')}",
     "bc": "task=pendulum algo=bc bc.demonstrations=demos bc.minibatch_size=400 "
     "train.total_steps=2e4",
+    "iql": "task=pendulum algo=iql iql.demonstrations=demos iql.hidden=[32] train.total_steps=1e4",
     "residual": f"task=cartpole {PPO} train.total_steps=1536 model.encoder=residual:Residual "
     "ppo.extra_losses=[value_head:ValueHead] ppo.target_kl=0.01",
     "penalised": f"task=cartpole {PPO} train.total_steps=1536 algo=penalised:Penalised",
@@ -75,6 +76,7 @@ ANSWERS = {
     "dqn": ("1bb37ab91940aa31", "a933f0dfcb81554e"),
     "sac": ("17cafde43a78be3e", "60d7dfd571ab418a"),
     "bc": ("7acddfa20f028ec0", "8991d8192ba4dab2"),
+    "iql": ("aebc6b1ad70c9393", "a33701d0d166dc1f"),
     "residual": ("2dddfe4f7d00457e", "f73d39e032b00107"),
     "penalised": ("ae2d5763b496ada7", "35d692e2119c9500"),
     "rnd": ("90b6fe3f286c8299", "cdcc49385d4e02c5"),

@@ -6,12 +6,12 @@ from helpers import ROOT
 
 SOURCE = ROOT / "src/tidyrl"
 ALGORITHMS = (
-    f"algorithms/{name}/" for name in ("ppo", "search", "dqn", "sac", "bc", "multi_agent")
+    f"algorithms/{name}/" for name in ("ppo", "search", "dqn", "sac", "bc", "iql", "multi_agent")
 )
 PLUGINS = ("kaiwu/", "envs/vacuum/", "envs/pettingzoo/", *ALGORITHMS, "builtin.py")
 PLUGINS += ("extend.py", "models/soft_actor_critic.py")
 NAMES = re.compile(
-    r"vacuum|kaiwu|pettingzoo|(?<![a-z])(e?ppo|sac|bc|(?<!Nature )dqn)(?![a-z])|pgpe|"
+    r"vacuum|kaiwu|pettingzoo|(?<![a-z])(e?ppo|sac|bc|iql|(?<!Nature )dqn)(?![a-z])|pgpe|"
     r"[\"'`]search\.(?!json)|algorithms\.search",
     re.I,
 )

@@ -19,6 +19,7 @@ FOLLOWED_BY = {
     "workbench.md": "envs/vacuum/test_workbench.py",
     "extending.md": "test_examples.py",
     "studies.md": "stages/test_study_pipeline.py",
+    "logs.md": "stages/test_offline.py",
     "ranks.md": "cluster/test_cluster.py",
 }
 # These install, start the tests themselves, or need a cluster. agents.md's game has its own test.

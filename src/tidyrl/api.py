@@ -148,6 +148,7 @@ def promote(
     alias: str = "champion",
     margin: float | None = None,
     change_terms: bool = False,
+    on_estimate: bool = False,
     trust: bool = False,
 ) -> "Promotion":
     """Decide as `tidyrl promote` does. The result is true if the alias has moved."""
@@ -158,7 +159,8 @@ def promote(
         ref._factory if isinstance(ref, Result) else None,
     )
     with _command():
-        return promote(_as_text(ref), name, alias, margin, typed, factory, change_terms)
+        asked = (_as_text(ref), name, alias, margin, typed)
+        return promote(*asked, factory, change_terms, on_estimate)
 
 
 @library_settings()

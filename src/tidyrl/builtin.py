@@ -26,6 +26,16 @@ TASKS = {
         "tidyrl.envs.pettingzoo.task:PettingZooTask",
         "tidyrl.envs.pettingzoo.config:PettingZooConfig",
     ),
+    "logs": Builtin("tidyrl.envs.logs.task:LogsTask", "tidyrl.envs.logs.config:LogsConfig"),
+}
+# By `env.kind`: what such a task does in place of a command's usual work.
+COMMANDS_OF_TASK = {
+    "logs": {
+        "check": "tidyrl.stages.offline.check:check",
+        "evaluate": "tidyrl.stages.offline.evaluate:evaluate",
+        "card": "tidyrl.stages.offline.evaluate:card_scores",
+        "contest": "tidyrl.stages.offline.contest:contest_of",
+    }
 }
 # By config section.
 ALGORITHMS = {
@@ -38,7 +48,10 @@ ALGORITHMS = {
     "dqn": Builtin("tidyrl.algorithms.dqn.dqn:DQN", "tidyrl.algorithms.dqn.config:DQNConfig"),
     "sac": Builtin("tidyrl.algorithms.sac.sac:SAC", "tidyrl.algorithms.sac.config:SACConfig"),
     "bc": Builtin("tidyrl.algorithms.bc.bc:BC", "tidyrl.algorithms.bc.config:BCConfig"),
+    "iql": Builtin("tidyrl.algorithms.iql.iql:IQL", "tidyrl.algorithms.iql.config:IQLConfig"),
 }
+# Those that need no simulator. The first is the default of a task that has none.
+OFFLINE = ("iql", "bc")
 # By `env.kind`: the only algorithms that such a task has, in place of their namesakes.
 OF_TASK = {
     "pettingzoo": {
@@ -52,7 +65,7 @@ OF_TASK = {
 # to its name. So a user's own algorithm may go by that name too.
 ALWAYS_THERE = ("ppo", "search")
 # The keys of theirs whose values are paths.
-PATH_KEYS = ("bc.demonstrations",)
+PATH_KEYS = ("bc.demonstrations", "iql.demonstrations")
 # By `export.formats`.
 EXPORTERS = {
     "onnx": "tidyrl.exporters.graphs:OnnxExporter",
@@ -66,6 +79,17 @@ CLONING = "tidyrl.algorithms.bc.from_rule"
 ARENA = "tidyrl.kaiwu.arena:arena"
 
 DEFAULT_TASK, DEFAULT_ALGO = "vacuum", "ppo"
+# By a task's preset, where that is another.
+DEFAULT_ALGO_OF = {"logs": OFFLINE[0]}
+# For those, the `env` section of a new project's params.yaml.
+ENV_PARAMS_OF = {
+    "logs": {
+        "logs": None,
+        "columns": dict.fromkeys(
+            ("observation", "action", "reward", "episode", "time", "terminated")
+        ),
+    }
+}
 # The modules of which a new project gets its own copies, for the default task's preset to name.
 EDITABLE = {
     "vacuum_features": "tidyrl.envs.vacuum.features",
@@ -76,6 +100,10 @@ EDITABLE = {
 def algorithms_for(settings: Mapping[str, Any]) -> dict[str, Builtin]:
     env = settings.get("env")
     return OF_TASK.get(str(env.get("kind")) if isinstance(env, Mapping) else "", ALGORITHMS)
+
+
+def command_of(kind: str, command: str) -> str | None:
+    return COMMANDS_OF_TASK.get(kind, {}).get(command)
 
 
 def section_chosen_by(settings: Mapping[str, Any]) -> str:

@@ -17,9 +17,10 @@ from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.gym.task import GymTask
 from tidyrl.models.actor import Actor
 from tidyrl.models.actor_critic import Tower
+from tidyrl.models.critic import Critic
 from tidyrl.models.heads import Distribution
 from tidyrl.models.inputs import Inputs
-from tidyrl.models.soft_actor_critic import Bounds, Critic, Squashed
+from tidyrl.models.soft_actor_critic import Bounds, Squashed
 from tidyrl.support.plugins import Named
 from tidyrl.training.callbacks import Callback, RunView
 

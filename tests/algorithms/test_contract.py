@@ -1,4 +1,4 @@
-"""What DQN, SAC and cloning must do as PPO does, and what their replay buffer adds to that."""
+"""What DQN, SAC, IQL and cloning must do as PPO does, and what their replay buffer adds to that."""
 
 import random
 import shutil
@@ -27,7 +27,7 @@ DQN = (*NEAR_100, "env.id=mine:Guess", *SMALL["dqn"])
 
 def command(project, algo, *settings):
     env = (*NEAR_100, "env.id=mine:Aim" if algo == "sac" else "env.id=mine:Guess", *settings)
-    if algo == "bc":
+    if algo in ("bc", "iql"):
         own = [each for each in env if each.startswith(("task", "env."))]
         project.run("record", *own, "policy=random", "record.episodes=9", "out=demos")
     return (*SMALL[algo], *env)
@@ -56,7 +56,7 @@ def story(run):
     ],
 )
 def test_two_halves_give_the_weights_of_the_whole(project, algo, settings):
-    arguments = command(project, algo, settings)
+    arguments = command(project, algo, settings, "train.total_steps=1024")
     whole, half, rest = (learner_for(*arguments)[0] for _ in range(3))
     for learner in [whole, half] * 9:  # The ring has gone round by then.
         iterate(learner)
@@ -170,7 +170,7 @@ def test_two_ranks_and_a_sweep_train_the_same_run(project, algo):
     extension = ("train.resume=run", "train.total_steps=768")
     project.train(*arguments)
     project.train(*extension, out="alone")
-    if algo == "bc":
+    if algo in ("bc", "iql"):
         shutil.copytree("demos", folder_of(1) / "demos")
     finish(start(2, [*extension, "out=shared"]))
     assert story("shared") == story("alone")

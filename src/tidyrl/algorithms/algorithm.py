@@ -26,6 +26,7 @@ from tidyrl.core.seeding import stream
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
 from tidyrl.envs.checks import BadValueError, saying_when
+from tidyrl.envs.logs.episodes import Logs
 from tidyrl.models.actor import Actor
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.config import ModelConfig
@@ -57,6 +58,8 @@ class Setup:
     # train.require
     requirements: Sequence[Requirement] = ()
     compiler: Compiler = field(default_factory=Compiler)
+    # Those of a task that has no simulator.
+    logs: Logs | None = None
     # All that `optimiser` has made. Their metrics are logged after each iteration.
     optimisers: list[GradientStep] = field(default_factory=list)
 
@@ -216,6 +219,10 @@ class Algorithm(Stateful, ABC):
 
     def adaptations(self) -> dict[str, str]:
         return {}
+
+    def validate_on_logs(self) -> dict[str, float]:
+        """In place of playing, where a task has no simulator."""
+        raise NotImplementedError
 
     def check_traces(self) -> None:
         self.setup.compiler.check()

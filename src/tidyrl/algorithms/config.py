@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from tidyrl import builtin
+from tidyrl.core.errors import UserError
 from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
@@ -22,6 +24,13 @@ class AlgorithmConfig:
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         """Refuse other sections' settings that it cannot work with."""
+
+    def check_task(self, env: EnvConfig) -> None:
+        if not env.has_simulator:
+            raise UserError(
+                "algo: it learns by acting, and this task has only logs. "
+                f"These would do: {', '.join(builtin.OFFLINE)}."
+            )
 
     def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
         """Why it cannot learn these actions with this model, if it cannot."""

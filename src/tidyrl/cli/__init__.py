@@ -154,6 +154,9 @@ def _parser() -> argparse.ArgumentParser:
     promote.add_argument(
         "--change-terms", action="store_true", help="set the name's score, requirements or margin"
     )
+    promote.add_argument(
+        "--on-estimate", action="store_true", help="for a run on logs, which cannot be played"
+    )
     arena = add(
         "arena",
         "play a contest team's agent folder on the test episodes; this runs the folder's code",
@@ -247,7 +250,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 
             typed = as_tree(args.overrides)
             asked = (args.ref, args.name, args.alias, args.margin, typed)
-            return 0 if promote(*asked, change_terms=args.change_terms) else 3
+            return 0 if promote(*asked, None, args.change_terms, args.on_estimate) else 3
         case "arena":
             from tidyrl.config.overrides import as_tree
 

@@ -25,6 +25,8 @@ _FOR_A_PLUGIN = {"task": "task=base/any_env", "algo": "~algo"}
 
 def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Any:
     groups = {group: str(chosen[group]) for group in GROUPS if group in chosen}
+    if "algo" not in groups and groups.get("task") in builtin.DEFAULT_ALGO_OF:
+        groups["algo"] = builtin.DEFAULT_ALGO_OF[groups["task"]]
     plugins = {group: name for group, name in groups.items() if ":" in name}
     presets = {group: name for group, name in groups.items() if group not in plugins}
     if inherited:  # A run outlives its presets.

@@ -16,6 +16,7 @@ from tidyrl.training.config import RunConfig
 
 def check_trainable(config: RunConfig) -> None:
     config.env.check()
+    hooks_of(config).check_task(config.env)
     hooks_of(config).check(config.env.num_envs, config.model)
     check_result("train.best_by", (config.train.best_by or "return").removeprefix("-"), config.env)
     for requirement in config.train.requirements:

@@ -126,6 +126,23 @@ class ActionSpec:
 
 
 @dataclass(frozen=True)
+class Column:
+    name: str
+    # Its categories or choices, in the order of their indices. A column of numbers has none.
+    values: tuple[str | int | float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of a table, in the order in which the user named them."""
+
+    observation: tuple[Column, ...]
+    action: tuple[Column, ...]
+
+
+@dataclass(frozen=True)
 class EnvSpec:
     observations: dict[str, ArraySpec]
     action: ActionSpec
+    # Where they come from, if that is a table.
+    columns: Columns | None = None

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
+from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
 from tidyrl.support.plugins import Named
 from tidyrl.support.settings import bounded
@@ -22,6 +23,8 @@ class EnvConfig:
     # Files and folders that the env reads, beside those that its other settings name.
     data: tuple[str, ...] = ()
 
+    # Whether a policy can be played. Otherwise the task has only logs.
+    has_simulator: ClassVar[bool] = True
     # The keys whose value is the name of a module, and those of them that weights stay with.
     module_keys: ClassVar[tuple[str, ...]] = ()
     fixed_with_weights: ClassVar[tuple[str, ...]] = ()
@@ -40,6 +43,10 @@ class EnvConfig:
 
     def check(self) -> None:
         """Refuse settings that cannot be trained on."""
+
+    def check_playable(self) -> None:
+        if not self.has_simulator:
+            raise UserError("This task has only logs, so nothing can be played in it.")
 
     def results(self) -> tuple[str, ...]:
         """What an episode reports."""

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tidyrl.core.spec import EnvSpec
+
 
 @dataclass(frozen=True)
 class Habits:
@@ -30,10 +32,14 @@ class Habits:
     has_wrapped_return: bool = False
     # Its own reward never varied, and that of its wrappers did.
     only_wrappers_reward: bool = False
+    # Of a task without a simulator: the categories and bounds that its logs had in training.
+    logged_spec: EnvSpec | None = None
 
     def of_weights(self) -> "Habits":
         """Only how it is read, which stays with the weights whatever a new probe finds."""
-        return Habits(as_vectors=self.as_vectors, precise=self.precise)
+        return Habits(
+            as_vectors=self.as_vectors, precise=self.precise, logged_spec=self.logged_spec
+        )
 
     @property
     def may_replay(self) -> bool:

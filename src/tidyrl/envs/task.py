@@ -25,6 +25,7 @@ from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.filtered_env import FilteredEnv
 from tidyrl.envs.function_policy import FunctionPolicy, load_function
 from tidyrl.envs.habits import Habits
+from tidyrl.envs.logs.episodes import Logs
 from tidyrl.envs.phases import PhasedEnv
 from tidyrl.envs.runner import PolicyAgent, Runner
 from tidyrl.envs.shares import RanksEnv
@@ -71,6 +72,10 @@ class Task(ABC):
     @abstractmethod
     def write_splits(self, folder: Path) -> Array | None:
         """Write the splits, and return a preview picture if there can be one."""
+
+    def logs(self) -> Logs | None:
+        """All that a task without a simulator has, with its splits."""
+        return None
 
     def baselines(self) -> dict[str, Baseline]:
         """Simple rules to report beside the learnt policy, by name."""

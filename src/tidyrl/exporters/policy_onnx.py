@@ -24,8 +24,9 @@ def describe(spec: EnvSpec) -> Interface:
         for name, array in sorted(spec.observations.items())
     }
     action = spec.action
+    parts, columns = list(map(asdict, action.parts)), asdict(spec)["columns"]
     return Interface(
-        observations, list(action.branches), list(action.start), [*map(asdict, action.parts)]
+        observations, list(action.branches), list(action.start), parts, columns=columns
     )
 
 
@@ -59,4 +60,5 @@ def build_policy(model: Actor, chain: Chain, metadata: Mapping[str, str]) -> byt
         example["memory_in"] = torch.zeros(2, model.memory_size)
     interface = describe(chain.source)
     interface.usable, interface.filters = mappings.usable.tolist(), mappings.for_runtime
-    return trace(model, forward, example, {**metadata, METADATA_KEY: json.dumps(asdict(interface))})
+    described = {key: value for key, value in asdict(interface).items() if value is not None}
+    return trace(model, forward, example, {**metadata, METADATA_KEY: json.dumps(described)})

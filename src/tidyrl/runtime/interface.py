@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tidyrl.runtime.columns import decode, encode
+
 METADATA_KEY = "tidyrl.interface"
 FORMAT = 1
 
@@ -27,6 +29,8 @@ class Interface:
     usable: list[bool] | None = None
     # The filters that the graph cannot hold, the env's side first.
     filters: list[dict[str, Any]] = field(default_factory=list)
+    # Of a table: its `observation` and `action` columns.
+    columns: dict[str, list[dict[str, Any]]] | None = None
     format: int = FORMAT
 
     @property
@@ -35,6 +39,8 @@ class Interface:
 
     def named(self, obs: Any) -> dict[str, Any]:
         """Nested dicts and tuples, or one bare array, by dotted name."""
+        if self.columns:
+            return encode(self.columns["observation"], obs)
         names = list(self.observations)
         if names[0] == "obs_0" and isinstance(obs, tuple | list) and np.ndim(obs[0]) > 1:
             return {f"obs_{index}": value for index, value in enumerate(obs)}
@@ -130,6 +136,8 @@ class Interface:
             values = source[:, used[kind] : used[kind] + size]
             parts[part["name"]] = values.reshape(len(values), *part["shape"]).astype(part["dtype"])
             used[kind] += size
+        if self.columns:
+            return decode(self.columns["action"], parts, self.start)
         return parts.get("", parts)
 
 

@@ -1,7 +1,7 @@
 """check: probe an env as training would, and say what was found."""
 
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from math import prod
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from tidyrl import builtin
 from tidyrl.checkpoints.run_folder import SPEC
 from tidyrl.config.limits import check_trainable
 from tidyrl.config.parent import parent_of
@@ -26,12 +27,16 @@ from tidyrl.provenance.trust import recorded_source
 from tidyrl.stages.snapshot import describe_run
 from tidyrl.support.console import readable, say
 from tidyrl.support.files import read_json
+from tidyrl.support.plugins import load_named
 
 SECONDS, STEPS, EPISODES = 2, 9_000, 100
 SHOWN_RANGES = 8
 
 
 def check(config: Config, user_keys: Collection[str] = ()) -> None:
+    if own := builtin.command_of(config.env.kind, "check"):
+        load_named(own, "task")(config)
+        return
     check_trainable(config)
     parent = parent_of(config.train)
     with (
@@ -53,14 +58,14 @@ def check(config: Config, user_keys: Collection[str] = ()) -> None:
     sections = {
         "Agents": agents,
         "Observations": [
-            f"{owner}{name}: {_in_words(each)}"
+            f"{owner}{name}: {observation_in_words(each)}"
             for owner, spec in owned
             for name, each in spec.observations.items()
         ],
         "Actions": [
             owner + line
             for (owner, _), spec in zip(owned, bare, strict=True)
-            for line in _actions(spec.action)
+            for line in actions_in_words(spec.action)
         ],
         "Random play": list(_figures(played)),
         "Data": list(record.data) or ["none"],
@@ -68,11 +73,15 @@ def check(config: Config, user_keys: Collection[str] = ()) -> None:
         "Resume": [f"not exact. {no_resume}" if habits.not_replayable else "exact"],
         "Proof": [f"{promise_of(record)}.", *([in_torch(record)] if record.in_torch else [])],
     }
+    show(sections)
+
+
+def show(sections: Mapping[str, Sequence[str]]) -> None:
     for title, lines in filter(all, sections.items()):
         say("\n".join(f"{title * (n == 0):<14}{line}" for n, line in enumerate(lines)))
 
 
-def _in_words(array: ArraySpec) -> str:
+def observation_in_words(array: ArraySpec) -> str:
     shape = "x".join(map(str, array.shape)) or "1"
     if array.kind == "categorical":
         return f"{shape} of categories, one-hot as {sum(array.classes)} numbers"
@@ -84,7 +93,7 @@ def _in_words(array: ArraySpec) -> str:
     return f"{shape} numbers{', a row for each action' * (array.kind == 'per_action')}"
 
 
-def _actions(spec: ActionSpec) -> Iterator[str]:
+def actions_in_words(spec: ActionSpec) -> Iterator[str]:
     if spec.branches:
         yield f"a choice among {', and among '.join(map(str, spec.branches))}"
     bounds = zip(spec.low, spec.high, strict=True)

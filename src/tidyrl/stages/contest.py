@@ -51,6 +51,11 @@ class Contest:
     asked: dict[str, Any]
     attempt: int
 
+    def play_holder(self, old: Trained) -> Any:
+        if old.task.has_two_sides:
+            return old.model
+        return self.episodes.results(old.task, "the holder", old.model)
+
     def play(self, new: Trained, holders: Any, baselines: Baselines) -> None:
         """`holders` is the holder's table, its model in a game of two sides, or None."""
         episodes, settings = self.episodes, self.config.eval
@@ -76,6 +81,14 @@ class Contest:
     def figures(self) -> dict[str, dict[str, float]]:
         required = requirements_of(self.terms.require)
         return paired_figures(self.tables, self.terms.score, required, self.clusters)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Those of decision.csv."""
+        scores = {name: table[self.terms.metric] for name, table in self.tables.items()}
+        return [
+            {"episode": self.episodes.first + n} | {k: float(v[n]) for k, v in scores.items()}
+            for n in range(self.episodes.count)
+        ]
 
     def card_scores(self, new: Trained, holder: int) -> Scores:
         names = {"candidate": THIS_MODEL, "holder": f"version {holder}"}

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tidyrl import builtin
 from tidyrl.checkpoints.output import Output
 from tidyrl.config.compose import for_checkpoint
 from tidyrl.config.limits import check_result
@@ -47,6 +48,7 @@ from tidyrl.stages.playing import (
 from tidyrl.stages.trained import open_trained, ready
 from tidyrl.support.console import say, warn
 from tidyrl.support.files import write_csv
+from tidyrl.support.plugins import load_named
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import out_folder
 from tidyrl.tracking.attachments import log_evaluation
@@ -63,6 +65,9 @@ class Evaluation:
 
 
 def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evaluation:
+    if own := builtin.command_of(config.env.kind, "evaluate"):
+        evaluation: Evaluation = load_named(own, "task")(config)
+        return evaluation
     settings, baselines, name = config.eval, Baselines(config.eval), config.policy or "policy"
     # It is today's function, even if the checkpoint has an older copy of its module.
     player = load_function(name, "policy") if ":" in name else None
@@ -78,8 +83,8 @@ def evaluate(config: Config, factory: Callable[..., Any] | None = None) -> Evalu
                 say(f"Evaluating {what} of run {checkpoint.run_id}")
             task = _test_task(config, trained.task if trained else None, opponent)
             if player is None:
-                own = trained.model if trained and not config.policy else None
-                player = baseline(name, task, "policy") if own is None else own
+                model = trained.model if trained and not config.policy else None
+                player = baseline(name, task, "policy") if model is None else model
             baselines.check(task)
             rng = None if settings.greedy else stream(config.seed, "evaluation")
             logbook = Logbook(EPISODES, reads_data := replays_data(config.env, checkpoint))

@@ -98,6 +98,8 @@ def _set_aside(pattern: str | None, own: Collection[str], out: Path) -> None:
 
 def _scores(trained: Trained, config: Config) -> list[Scores]:
     """For its card. One that has not been tested against a baseline plays validation episodes."""
+    if own := builtin.command_of(config.env.kind, "card"):
+        return list(load_named(own, "task")(trained))
     if (tested := scores_on_test(trained)) and len(tested[0].rows) > 1:
         return tested
     task, episodes = trained.task, Episodes("validation", config.train.validation_episodes)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from tidyrl.builtin import DEFAULT_TASK, EDITABLE
+from tidyrl.builtin import DEFAULT_ALGO, DEFAULT_ALGO_OF, DEFAULT_TASK, EDITABLE, ENV_PARAMS_OF
 from tidyrl.config.presets import check_choice, template
 from tidyrl.core.errors import TidyError, UserError
 from tidyrl.support.console import say
@@ -125,6 +125,10 @@ def _params(original: bytes, task: str, env: str | None) -> bytes:
     own = [key for key in params["env"] if key not in ("id", "num_envs")]
     splits: dict[str, Any] = {"kwargs": {}, "validation": {"kwargs": {}}, "test": {"kwargs": {}}}
     _replace_keys(params["env"], own, {"id": env, "data": None, **splits})
+    if task in DEFAULT_ALGO_OF:
+        params["algo"] = DEFAULT_ALGO_OF[task]
+        _replace_keys(params["env"], list(params["env"]), ENV_PARAMS_OF[task])
+        del params[DEFAULT_ALGO]
     _replace_keys(params["eval"], ["maps"], {"baselines": None})
     for section in ("model", "export"):  # The blank lines went with the keys before them.
         params.yaml_set_comment_before_after_key(section, before="\n")

@@ -56,6 +56,7 @@ class Episodes:
         logbook: Logbook | None = None,
     ) -> Generator[Transition, None, None]:
         """A function meets the bare env, because filters belong to a trained policy."""
+        task.config.check_playable()
         task = task if hasattr(player, "act") else task.unfiltered()
         env = task.unfiltered().make(self.split, task.rows(min(self.count, ROWS)))
         with closing(task.filtered(logbook.around(env) if logbook else env, self.split)) as env:

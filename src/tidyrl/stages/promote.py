@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tidyrl import builtin
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.checkpoints.output import Output
 from tidyrl.checkpoints.run_folder import data_of
@@ -24,6 +25,7 @@ from tidyrl.stages.trained import open_trained
 from tidyrl.support.console import say
 from tidyrl.support.files import write_csv, write_json
 from tidyrl.support.nested import flatten
+from tidyrl.support.plugins import load_named
 from tidyrl.support.project import out_folder
 from tidyrl.tracking import registry
 from tidyrl.tracking.attachments import log_promotion
@@ -56,9 +58,11 @@ def promote(
     typed: Mapping[str, Any],
     factory: Callable[..., Any] | None = None,
     change_terms: bool = False,
+    on_estimate: bool = False,
 ) -> Promotion:
     _check_arguments(name, alias, typed)
     candidate = find_checkpoint(ref, "REF").checkpoint
+    make_contest = _contest_maker(candidate, on_estimate)
     succession = Succession(Store(), name, alias)
     with Output(out_folder(typed.get("out"), "promote")).claimed() as output:
         output.check_free("promote", ("decision.json", "decision.csv"))
@@ -67,8 +71,8 @@ def promote(
             holder = f"models:/{name}/{succession.holder}" if succession.holder else None
             standing = standing_terms(name, holder)
             terms = asked_terms(standing, ref, typed.get("train", {}), margin, change_terms)
-            contest = contest_of(ref, candidate, name, holder, terms, typed)
-            say(f"{name} asks for {terms}.")
+            contest = make_contest(ref, candidate, name, holder, terms, typed)
+            say(f"{name} asks for {contest.terms}.")
             if version := _hold(contest, succession, holder, factory):
                 break
             if not contest.decision.promoted:
@@ -108,6 +112,18 @@ def _check_arguments(name: str, alias: str, typed: Mapping[str, Any]) -> None:
             raise UserError(f"{key} has no effect on promote. It takes {', '.join(_SETTINGS)}.")
 
 
+def _contest_maker(candidate: Checkpoint, on_estimate: bool) -> Callable[..., Contest]:
+    estimated = builtin.command_of(candidate.config["env"].get("kind", ""), "contest")
+    if estimated and not on_estimate:
+        raise UserError(
+            "This run has no simulator, so its return can only be estimated. "
+            "To move an alias on an estimate, add --on-estimate."
+        )
+    if on_estimate and not estimated:
+        raise UserError("--on-estimate is for a run that has no simulator. Leave it out.")
+    return load_named(estimated, "task") if estimated else contest_of
+
+
 def _hold(
     contest: Contest, succession: Succession, holder: str | None, factory: Callable[..., Any] | None
 ) -> int | None:
@@ -116,11 +132,7 @@ def _hold(
     baselines = Baselines(config.eval)
     if holder:
         with open_trained(_in_same_env(holder, config), factory) as old:
-            theirs = (
-                old.model
-                if old.task.has_two_sides
-                else contest.episodes.results(old.task, "the holder", old.model)
-            )
+            theirs = contest.play_holder(old)
     with open_trained(config, factory) as new:
         contest.play(new, theirs, baselines)
         if not contest.decision.promoted:
@@ -179,9 +191,4 @@ def _evidence(
 
 def _write(folder: Path, evidence: Mapping[str, Any], contest: Contest) -> None:
     write_json(folder / "decision.json", evidence)
-    scores = {name: table[contest.terms.metric] for name, table in contest.tables.items()}
-    rows = [
-        {"episode": contest.episodes.first + n} | {k: float(v[n]) for k, v in scores.items()}
-        for n in range(contest.episodes.count)
-    ]
-    write_csv(folder / "decision.csv", rows)
+    write_csv(folder / "decision.csv", contest.rows())

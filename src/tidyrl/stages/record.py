@@ -26,6 +26,7 @@ from tidyrl.support.project import out_folder
 
 def record(config: Config, factory: Callable[..., Any] | None = None) -> Path:
     """The episodes are never those of validation or test, on which a clone is judged."""
+    config.env.check_playable()
     name, out = config.policy or "policy", out_folder(config.out, "record")
     title = dataset_id(out)
     player = load_function(name, "policy") if ":" in name else None

@@ -104,7 +104,7 @@ def _card(graph: bytes, trained: Trained, scores: Sequence[Scores]) -> str:
         step=checkpoint.step,
         splits=splits if any(splits.values()) else {},
         data=checkpoint.data,
-        held_out=any(own.values()) or ":" in env["kind"] or only_taught,
+        held_out=trained.task.makes_splits_apart() or ":" in env["kind"] or only_taught,
         require=settings["train"].get("require"),
         scores=scores,
         splits_by=splits_by,

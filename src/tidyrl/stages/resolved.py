@@ -34,6 +34,7 @@ def stage_source(stage: str, config: Config) -> source.Source:
     """For evaluate or export. Call it before the user's env has run, and changed sys.path."""
     ours = builtin.TASKS.get(config.env.kind)
     names = [f"tidyrl.stages.{stage}", *([ours.name] if ours else [])]
+    names += filter(None, [builtin.command_of(config.env.kind, stage)])
     names += [builtin.EXPORTERS[name] for name in config.export.formats if stage == "export"]
     own = modules_named_in(config.plain("task", "env", "model", *["eval"] * (stage == "evaluate")))
     return source.collect([*(name.partition(":")[0] for name in names), *own])

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tidyrl import builtin
-from tidyrl.checkpoints.checkpoint import Checkpoint, acting_settings
+from tidyrl.checkpoints.checkpoint import Checkpoint, acting_settings, habits_in
 from tidyrl.checkpoints.run_folder import PREVIEW, SPEC, DataSet, Provenance, RunFolder, data_of
 from tidyrl.config.limits import hooks_of
 from tidyrl.config.references import modules_named_in, references
@@ -64,14 +64,15 @@ def describe_run(
             f"train.resume: since that run, {OTHER_EPISODES}. Use train.init_from to start from "
             "its weights."
         )
-    own_model, task = _load_plugins(config), open_task(config.env, folder / "env", factory)
+    own_model, habits = _load_plugins(config), habits_in(env).of_weights()
+    task = open_task(config.env, folder / "env", factory, habits=habits)
     hooks_of(config).check_data(task.spaces)
     if config.train.clone:
         task.rule(config.train.clone, "train.clone")
     spec, bare_spec = (
         TypeAdapter(EnvSpec).validate_python(env[key]) for key in ("spec", "bare_spec")
     )
-    compiles, refusal = rehearse(config, spec, bare_spec, task.score)
+    compiles, refusal = rehearse(config, spec, bare_spec, task)
     portable = compiles and not refusal
     acting = acting_settings(settings, own_model)
     playing = find_own_code(modules_named_in(acting), acting)

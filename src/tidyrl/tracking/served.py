@@ -52,6 +52,9 @@ class Served:
             feeds[key] = _memory(key, request.get(key), (len(legal), player.inputs[key].shape[1]))
         outputs = player.session.run(None, {key: feeds[key] for key in player.inputs})
         answer: dict[str, Any] = dict(zip(player.outputs, outputs, strict=True))
+        if interface.columns:
+            chosen = (answer.get(f"{kind}_actions") for kind in ("discrete", "continuous"))
+            answer["action"] = interface.actions(*chosen).tolist()
         return answer | {"unusual": interface.unusual(newest)}
 
 

@@ -39,6 +39,7 @@ from tidyrl.training.config import RunConfig, TrainConfig
 from tidyrl.training.late_replay import LateReplay
 from tidyrl.training.loop import Training
 from tidyrl.training.validation import (
+    LogsValidator,
     Validator,
     beside_training,
     in_place_of_training,
@@ -111,6 +112,7 @@ def assemble(
                 bare_spec=TypeAdapter(EnvSpec).validate_python(facts["bare_spec"]),
                 requirements=settings.requirements,
                 compiler=compiler,
+                logs=task.logs(),
             )
             if imitate:
                 imitate(setup)
@@ -134,7 +136,11 @@ def assemble(
             borrow = partial(
                 nullcontext, validation_env := envs_alive.enter_context(closing(make()))
             )
-        validator = Validator(borrow, settings.validation_episodes, signals)
+        validator = (
+            LogsValidator(learner.validate_on_logs)
+            if setup.logs
+            else Validator(borrow, settings.validation_episodes, signals)
+        )
         checkpoints = _checkpoint_store(run, record, settings, into or run.path)
         traces = {"training": collector.trace, "validation": validator.trace}
         training = Training(

@@ -13,6 +13,7 @@ from tidyrl.core.record import Record
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.runner import play_steps
+from tidyrl.envs.task import Task
 from tidyrl.support.console import silenced
 from tidyrl.training.assembly import build_algorithm, build_first_model
 from tidyrl.training.config import RunConfig
@@ -57,7 +58,7 @@ class _StandIn:
         pass
 
 
-def rehearse(config: RunConfig, spec: EnvSpec, bare_spec: EnvSpec, score: str) -> Arithmetic:
+def rehearse(config: RunConfig, spec: EnvSpec, bare_spec: EnvSpec, task: Task) -> Arithmetic:
     """It begins near the run's end, where any warming up is over."""
     compiler = Compiler("rehearsal")
     with silenced():
@@ -65,15 +66,16 @@ def rehearse(config: RunConfig, spec: EnvSpec, bare_spec: EnvSpec, score: str) -
         if config.device != "cpu" or not getattr(config.algorithm, "fast_path", True):
             return Arithmetic(compiles=False)
         requirements = config.train.requirements
-        results = [score, *(each.name for each in requirements)]
+        results = [task.score, *(each.name for each in requirements)]
         env, other = (_StandIn(spec, config.env.num_envs, results) for _ in range(2))
         collector, total = Collector(env), config.train.total_steps
         setup = Setup(
-            *(model, collector, config.seed, total, score),
+            *(model, collector, config.seed, total, task.score),
             filters=config.env.filters,
             bare_spec=bare_spec,
             requirements=requirements,
             compiler=compiler,
+            logs=task.logs(),
         )
         learner = build_algorithm(config, setup)
         collector.runner.steps = max(total - 1, getattr(config.algorithm, "learning_starts", 0))

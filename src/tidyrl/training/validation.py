@@ -48,6 +48,16 @@ class Validator:
         return means
 
 
+class LogsValidator(Validator):
+    """Without a simulator, the learner measures itself on the held-out logs."""
+
+    def __init__(self, measure: Callable[[], dict[str, float]]) -> None:
+        self.measure, self.trace, self.listeners = measure, Trace(), []
+
+    def means(self, policy: Policy) -> dict[str, float]:
+        return self.measure()
+
+
 def validation_rows(task: Task, episodes: int) -> int:
     return task.rows(min(episodes, ROWS))
 

@@ -115,7 +115,7 @@ def test_held_out_episodes_are_never_drawn(project):
     project.run("record", *RULE, "out=demos")
     data = learner_for(*GUESS, *SMALL["bc"], "bc.held_out=0.2")[0].data
     drawn = set(data.minibatch(5000, np.random.default_rng(0)).observation["obs"].flat)
-    held_out = set(data.held_out.observation["obs"].flat)
+    held_out = set(data.take(data.held_out).observation["obs"].flat)
     assert (len(drawn), len(held_out), drawn & held_out) == (16 * 7, 4 * 7, set())
 
 

@@ -12,13 +12,12 @@ import numpy as np
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.bc.bc import cloning_loss
 from tidyrl.algorithms.bc.config import BCConfig
-from tidyrl.algorithms.bc.dataset import Episode
-from tidyrl.algorithms.bc.demonstrations import Demonstrations
 from tidyrl.algorithms.common.gradient_step import GradientStep
 from tidyrl.algorithms.common.optimisers import Adam
-from tidyrl.core.errors import UserError
+from tidyrl.algorithms.offline.logged_steps import LoggedSteps
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import RESTARTING, Action
+from tidyrl.envs.logs.episodes import Episode, Logs
 from tidyrl.envs.runner import Transition, play_steps
 from tidyrl.envs.task import Task
 from tidyrl.support.console import say
@@ -27,35 +26,26 @@ from tidyrl.support.console import say
 FEWEST_STEPS, MOST_STEPS, PASSES = 1000, 100_000, 40
 
 
-class RuleEpisodes:
+def _episodes(spec: EnvSpec, played: Iterable[Transition]) -> Iterator[Episode]:
     """What a rule has played. The last episode of each row may be unfinished."""
-
-    def __init__(self, spec: EnvSpec, played: Iterable[Transition]) -> None:
-        self.spec, self.rows = spec, defaultdict[int, list[tuple[Transition, int]]](list)
-        for transition in played:
-            counted = transition.running & ~transition.step.info.get(RESTARTING, np.False_)
-            for row in np.flatnonzero(counted).tolist():
-                self.rows[int(transition.episodes[row])].append((transition, row))
-        self.steps = sum(map(len, self.rows.values()))
-
-    def __iter__(self) -> Iterator[Episode]:
-        for steps in self.rows.values():
-            observation = {
-                name: np.array([each.observation[name][row] for each, row in steps])
-                for name in self.spec.observations
-            }
-            mask = np.array([each.action_mask[row] for each, row in steps])
-            discrete = np.array([each.step.action.discrete[row] for each, row in steps])
-            continuous = np.array([each.step.action.continuous[row] for each, row in steps])
-            yield Episode(
-                observation, mask, Action(discrete, self.spec.action.as_taken(continuous))
-            )
-
-    def refusal(self, what: str) -> UserError:
-        return UserError(f"train.clone: the rule's play {what}.")
+    by_episode = defaultdict[int, list[tuple[Transition, int]]](list)
+    for transition in played:
+        counted = transition.running & ~transition.step.info.get(RESTARTING, np.False_)
+        for row in np.flatnonzero(counted).tolist():
+            by_episode[int(transition.episodes[row])].append((transition, row))
+    for steps in by_episode.values():
+        observation = {
+            name: np.array([each.observation[name][row] for each, row in steps])
+            for name in spec.observations
+        }
+        mask = np.array([each.action_mask[row] for each, row in steps])
+        discrete = np.array([each.step.action.discrete[row] for each, row in steps])
+        continuous = np.array([each.step.action.continuous[row] for each, row in steps])
+        reward = np.array([each.step.reward[row] for each, row in steps])
+        yield Episode(observation, mask, Action(discrete, spec.action.as_taken(continuous)), reward)
 
 
-def demonstrate(name: str, task: Task, seed: int, total_steps: int) -> Demonstrations:
+def demonstrate(name: str, task: Task, seed: int, total_steps: int) -> LoggedSteps:
     """Play the rule on training episodes. A function meets the env without its filters."""
     rule: Any = task.rule(name, "train.clone")
     is_policy = hasattr(rule, "act")
@@ -65,11 +55,13 @@ def demonstrate(name: str, task: Task, seed: int, total_steps: int) -> Demonstra
     with closing(playing.make("train", rows, seed)) as env:
         policy = rule if is_policy else task.policy_of(rule, env.spec, name)
         played = islice(play_steps(env, policy, max(steps, rows)), -(-steps // rows))
-        episodes = RuleEpisodes(env.spec, played)
-    return Demonstrations(episodes, () if is_policy else task.config.filters, held_out=0)
+        logs = Logs.of_episodes(
+            "train.clone: the rule's play", env.spec, _episodes(env.spec, played)
+        )
+    return LoggedSteps(logs, () if is_policy else task.config.filters)
 
 
-def imitate(data: Demonstrations, setup: Setup) -> None:
+def imitate(data: LoggedSteps, setup: Setup) -> None:
     """Fit the policy as algo=bc would. The critic stays as it is."""
     model, rng, size = setup.model, setup.rng("cloning"), BCConfig.minibatch_size
     step = GradientStep(setup.compiler, model, [Adam(model)], partial(cloning_loss, model))

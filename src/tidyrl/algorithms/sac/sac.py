@@ -27,8 +27,9 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.checks import checking_finite
 from tidyrl.models.actor import Actor
 from tidyrl.models.config import ModelConfig
+from tidyrl.models.critic import Critic
 from tidyrl.models.encoders import Shapes
-from tidyrl.models.soft_actor_critic import Bounds, Critic, SoftActorCritic
+from tidyrl.models.soft_actor_critic import Bounds, SoftActorCritic
 from tidyrl.support.copies import copying
 from tidyrl.support.counters import is_below
 from tidyrl.support.native import Call

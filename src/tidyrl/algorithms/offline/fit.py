@@ -9,25 +9,25 @@ from gymnasium import spaces
 from minari import MinariDataset
 from minari.dataset.minari_storage import is_image_space
 
-from tidyrl.algorithms.bc.dataset import open_minari, reading, refusal
 from tidyrl.core.step import Array
 from tidyrl.envs.filters.actions import HUGE
 from tidyrl.envs.gym.spaces import Keys, Leaf, leaves, name_of, pick
+from tidyrl.envs.logs.minari import Dataset
 
 # Where a dataset declares no bounds, this many of its episodes show whether it keeps the env's.
 EPISODES = 20
 
 
-def check_fit(name: str, env_spaces: Sequence[Any], lossy_images: bool) -> None:
+def check_fit(section: str, folder: str, env_spaces: Sequence[Any], lossy_images: bool) -> None:
     """`env_spaces` are those of its observations and of its actions, if it has any."""
-    dataset = open_minari(name)
+    source = Dataset(f"{section}.demonstrations", folder)
+    dataset = source.minari
     recorded = {"observation": dataset.observation_space, "action": dataset.action_space}
     has_images = any(is_image_space(leaf) for s in recorded.values() for _, leaf in leaves(s, ""))
     if has_images and dataset.storage.jpeg_encoding and not lossy_images:
-        raise refusal(
-            name,
+        raise source.refusal(
             "stores its images as JPEG, so their pixels are not the env's. Record it with "
-            "jpeg_encoding=False, or accept that with bc.lossy_images=true",
+            f"jpeg_encoding=False, or accept that with {section}.lossy_images=true"
         )
     for (role, space), own_space in zip(recorded.items(), env_spaces, strict=False):
         found = dict(leaves(space, role))
@@ -36,14 +36,13 @@ def check_fit(name: str, env_spaces: Sequence[Any], lossy_images: bool) -> None:
             # Reading the dataset names any part that it lacks, or that has another shape.
             if theirs is None or theirs.shape != ours.shape or _is_alike(ours, theirs):
                 continue
-            with reading(name):
+            with source.reading():
                 if _is_only_looser(ours, theirs, dataset, role, keys):
                     continue
             which = f"{role} {name_of(keys)!r}" if keys else role
-            raise refusal(
-                name,
+            raise source.refusal(
                 f"does not fit this env: the {which} is {_in_words(ours)} here, and "
-                f"{_in_words(theirs)} there. Train with the wrappers that it was recorded with",
+                f"{_in_words(theirs)} there. Train with the wrappers that it was recorded with"
             )
 
 

@@ -1,0 +1,1 @@
+"""Implicit Q-learning. Start at iql.py."""

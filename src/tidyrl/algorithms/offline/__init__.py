@@ -1,0 +1,1 @@
+"""What the algorithms that learn from logs share. Start at learner.py."""

@@ -1,0 +1,108 @@
+"""A task that has logs, and no simulator."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tidyrl.core.record import Record
+from tidyrl.core.seeding import Split, stream
+from tidyrl.core.spec import EnvSpec
+from tidyrl.core.step import Action, Array, Observation, Step
+from tidyrl.envs.habits import Habits
+from tidyrl.envs.logs.config import HELD_OUT_LOSS, LogsConfig, minari_folder
+from tidyrl.envs.logs.episodes import Logs
+from tidyrl.envs.logs.from_table import read_table
+from tidyrl.envs.logs.minari import read_minari
+from tidyrl.envs.task import Task
+
+# The logs that were read last, by their settings and files. A command opens its task many times.
+_last: dict[Any, Logs] = {}
+
+
+class LogsTask(Task):
+    Config = LogsConfig
+    config: LogsConfig
+    score = HELD_OUT_LOSS
+    has_constant_baseline = False
+
+    def logs(self) -> Logs:
+        config, spec = self.config, self.habits.logged_spec
+        config.check()
+        folder = minari_folder(config.logs)
+        path = Path(folder or config.logs).expanduser().resolve()
+        files = [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in _files(path)]
+        key = repr((config.logs, config.columns, config.horizon, files))
+        if (logs := _last.get((key, repr(spec)))) is None:
+            _last.clear()
+            logs = read_minari("env.logs", folder, spec) if folder else read_table(config, spec)
+            _last[key, repr(spec)] = _last[key, repr(logs.spec)] = logs
+        return _split(logs, config)
+
+    def bare(self, split: Split, num_envs: int, seed: int = 0) -> "Playback":
+        return Playback(self.logs(), split, num_envs)
+
+    def write_splits(self, folder: Path) -> None:
+        """They follow from the logs, which are in the record."""
+
+    def find_habits(self) -> Habits:
+        return Habits(logged_spec=self.logs().spec)
+
+    def makes_splits_apart(self) -> bool:
+        return True
+
+
+def _files(path: Path) -> list[Path]:
+    return sorted(path.rglob("*")) if path.is_dir() else [path]
+
+
+def _split(logs: Logs, config: LogsConfig) -> Logs:
+    """By whole episodes, and alike for every seed. No step leads from one split into another."""
+    count = len(logs.starts)
+    validation = max(round(config.validation_share * count), 1)
+    test = max(round(config.test_share * count), 1)
+    if validation + test >= count:
+        remedy = "Lower env.horizon" if logs.is_series else "Cut them into shorter ones"
+        raise logs.refusal(f"has too few episodes, {count}, to hold some out. {remedy}")
+    is_by_time = logs.is_series or config.split == "time"
+    order = np.arange(count) if is_by_time else stream(0, "splits").permutation(count)
+    parts = [np.sort(part) for part in np.split(order, [count - validation - test, count - test])]
+    has_next = logs.has_next.copy()
+    if logs.is_series:
+        has_next[[part[-1] for part in parts]] = False
+    splits: Any = dict(zip(("train", "validation", "test"), parts, strict=True))
+    return replace(logs, splits=splits, has_next=has_next)
+
+
+class Playback:
+    """An Env that shows a split's observations whatever the action, so it pays no reward.
+
+    An export is checked on these. Nothing learns from it, and nothing is scored on it.
+    """
+
+    def __init__(self, logs: Logs, split: Split, num_envs: int) -> None:
+        self.logs, self.episodes, self.num_envs = logs, logs.splits[split], num_envs
+        self.spec: EnvSpec = logs.spec
+        self.rows, self.left = np.zeros((2, num_envs), np.int64)
+
+    def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
+        chosen = self.episodes[episodes[rows] % len(self.episodes)]
+        self.rows[rows], self.left[rows] = self.logs.starts[chosen], self.logs.lengths[chosen]
+        return self._view()
+
+    def step(self, action: Action) -> tuple[Step, Record]:
+        ends = self.left == 1
+        self.rows += self.left > 1
+        self.left -= self.left > 0
+        nothing = np.zeros(self.num_envs)
+        return Step(action, *self._view(), nothing, nothing > 0, ends, {}), Record()
+
+    def _view(self) -> tuple[Observation, Array]:
+        return self.logs.seen(self.rows), self.logs.action_mask[self.rows]
+
+    def render(self, row: int) -> None:
+        return None
+
+    def close(self) -> None:
+        pass

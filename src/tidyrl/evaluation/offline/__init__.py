@@ -1,0 +1,1 @@
+"""Estimating a policy's return from logs. Start at estimate.py."""

@@ -1,0 +1,49 @@
+"""What those who made the logs would do in a state, which shows what the logs cover."""
+
+import numpy as np
+
+from tidyrl.core.step import Array
+from tidyrl.evaluation.offline.ensemble import MEMBERS
+from tidyrl.evaluation.offline.experience import Experience, Values
+from tidyrl.evaluation.offline.predictor import Prediction, Predictor
+
+# The logs do not cover a choice that is this unlikely, or an amount this many deviations away.
+UNLIKELY, FAR = 0.01, 3.0
+# Nor is an amount far that is within this share of the spread of all logged ones.
+NEAR = 0.1
+
+
+class Behaviour:
+    def __init__(self, experience: Experience, rng: np.random.Generator) -> None:
+        self.experience, self.inputs = experience, experience.states.features(experience.state)
+        samples, classes = experience.resampled(rng, MEMBERS), experience.actions.classes
+        self.predictor = Predictor(self.inputs, experience.action, classes, samples, rng)
+
+    def variation(self) -> Values:
+        """On steps that were not learnt from: how much of each action the state leaves open.
+
+        That is the share of an amount's spread, and how often a choice is not the likeliest.
+        """
+        action, squares, surprises = self.experience.action, [], []
+        branches = len(self.experience.logs.spec.action.branches)
+        for member, steps in enumerate(self.predictor.unseen):
+            mean, _, chances = self.predictor(member, self.inputs[steps])
+            squares.append((action.numbers[steps] - mean) ** 2)
+            likeliest = np.array([each.argmax(axis=1) for each in chances]).T
+            taken = action.categories[steps]
+            surprises.append((likeliest.reshape(taken.shape) != taken)[:, :branches])
+        return Values(np.sqrt(np.vstack(squares).mean(axis=0)), np.vstack(surprises).mean(axis=0))
+
+    def is_uncovered(self, state: Values, action: Values) -> Array:
+        """For each row, whether most members think that the logs have no such action there."""
+        inputs = self.experience.states.features(state)
+        votes = [_is_strange(self.predictor(member, inputs), action) for member in range(MEMBERS)]
+        return np.mean(votes, axis=0) > 0.5
+
+
+def _is_strange(usual: Prediction, action: Values) -> Array:
+    is_strange = (abs(action.numbers - usual.mean) > np.maximum(FAR * usual.std, NEAR)).any(axis=1)
+    for place, chances in enumerate(usual.chances):
+        chance = np.take_along_axis(chances, action.categories[:, [place]], axis=1)[:, 0]
+        is_strange |= chance < UNLIKELY * chances.max(axis=1)
+    return is_strange

@@ -1,0 +1,1 @@
+"""check, evaluate and promote, for a task that has only logs."""
