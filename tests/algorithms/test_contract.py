@@ -182,8 +182,14 @@ def test_two_ranks_and_a_sweep_train_the_same_run(project, algo):
 @pytest.mark.parametrize(
     ("settings", "causes"),
     [
-        ("algo=dqn task=pendulum", ["has continuous actions", "would do: ppo, pgpe, sac, bc."]),
-        ("algo=sac task=cartpole", ["continuous actions only", "would do: ppo, pgpe, dqn, bc."]),
+        (
+            "algo=dqn task=pendulum",
+            ["has continuous actions", "would do: ppo, pgpe, sac, bc, iql."],
+        ),
+        (
+            "algo=sac task=cartpole",
+            ["continuous actions only", "would do: ppo, pgpe, dqn, bc, iql."],
+        ),
         ("algo=dqn task=cartpole_novel", ["frame_stack", "would do: ppo, pgpe."]),
         ("algo=dqn task=gym env.id=mine:Anything env.kwargs.action=multi_discrete", ["3 choices"]),
         ("algo=sac task=gym env.id=mine:Boundless", ["{name:clip"]),

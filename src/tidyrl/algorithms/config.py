@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from tidyrl import builtin
-from tidyrl.core.errors import UserError
 from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
@@ -17,6 +15,8 @@ class AlgorithmConfig:
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
     # Whether its algorithm trains towards train.require.
     has_multipliers: ClassVar[bool] = False
+    # Whether it learns by acting, and not from logs.
+    needs_simulator: ClassVar[bool] = True
     # Whether it can go on from the policy of train.clone.
     takes_a_clone: ClassVar[bool] = False
     # The dotted keys that matter only with that, or with train.init_from.
@@ -26,11 +26,7 @@ class AlgorithmConfig:
         """Refuse other sections' settings that it cannot work with."""
 
     def check_task(self, env: EnvConfig) -> None:
-        if not env.has_simulator:
-            raise UserError(
-                "algo: it learns by acting, and this task has only logs. "
-                f"These would do: {', '.join(builtin.OFFLINE)}."
-            )
+        """Refuse a task that it cannot work with."""
 
     def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
         """Why it cannot learn these actions with this model, if it cannot."""

@@ -16,6 +16,11 @@ from tidyrl.training.config import RunConfig
 
 def check_trainable(config: RunConfig) -> None:
     config.env.check()
+    if hooks_of(config).needs_simulator and not config.env.has_simulator:
+        raise UserError(
+            f"algo={config.algo} learns by acting, and this task has only logs.\n"
+            f"These would do: {', '.join(builtin.OFFLINE)}."
+        )
     hooks_of(config).check_task(config.env)
     hooks_of(config).check(config.env.num_envs, config.model)
     check_result("train.best_by", (config.train.best_by or "return").removeprefix("-"), config.env)

@@ -34,6 +34,7 @@ class OfflineConfig(AlgorithmConfig):
     # Its section, and what messages call the algorithm.
     section: ClassVar[str]
     title: ClassVar[str]
+    needs_simulator = False
     fixed_on_resume: ClassVar[tuple[str, ...]] = ("demonstrations", "held_out")
 
     def __post_init__(self) -> None:
