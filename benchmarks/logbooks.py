@@ -67,14 +67,17 @@ def case_of(name: str, folder: Path) -> Case:
     )
 
 
-def record(case: Case, kind: str) -> pd.DataFrame:
-    """Mixed logs have the good rule in one episode of four, and the poor one in the others."""
-    env, rng, rows, episode = case.make(), np.random.default_rng(0), [], 0
+def record(case: Case, kind: str, seed: int = 1) -> pd.DataFrame:
+    """Mixed logs have the good rule in one episode of four, and the poor one in the others.
+
+    The defaults were tuned on logs of seed 0.
+    """
+    env, rng, rows, episode = case.make(), np.random.default_rng(seed), [], 0
     space, share = env.action_space, case.noise if kind == "noisy" else case.noise / 3
-    space.seed(0)
+    space.seed(seed)
     while len(rows) < ROWS:
         is_good = kind == "noisy" or (kind == "mixed" and episode % 4 == 0)
-        seen, done = env.reset(seed=episode)[0], False
+        seen, done = env.reset(seed=seed * ROWS + episode)[0], False
         while not done:
             action = (case.good if is_good else case.poor)(seen)
             if rng.random() < share:

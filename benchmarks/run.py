@@ -16,6 +16,7 @@ NAMES = (
     "presets",
     "defaults",
     "algorithms",
+    "offline",
     "agents",
     "search",
     "population",
