@@ -27,7 +27,7 @@ _SAMPLE = 2**14
 
 
 class Outcome(NamedTuple):
-    """Of each step, in the critics' units."""
+    """What followed each step of a minibatch, in the critics' units."""
 
     reward: Array
     discount: Array
@@ -61,7 +61,8 @@ class IQL(OfflineAlgorithm):
     def learn(self) -> dict[str, Any]:
         config, data = self.config, self.data
         if not (self.drawn or self.setup.warm_start):
-            self.setup.update_normaliser(data.logs.seen(data.draw(self._sample_size, self.rng)))
+            size = config.minibatch_size if data.logs.has_images else _SAMPLE
+            self.setup.update_normaliser(data.logs.seen(data.draw(size, self.rng)))
         lr = config.lr * self.lr_factor(self.progress)
         for _ in range(MINIBATCHES):
             rows = data.draw(config.minibatch_size, self.rng)
@@ -69,11 +70,6 @@ class IQL(OfflineAlgorithm):
             self.move_targets(self.targets, self.critics, float(config.tau))
         self.drawn += MINIBATCHES * config.minibatch_size
         return {"iql/lr": lr}
-
-    @property
-    def _sample_size(self) -> int:
-        has_images = any(array.kind == "image" for array in self.model.spec.observations.values())
-        return self.config.minibatch_size if has_images else _SAMPLE
 
     def outcome(self, rows: Array) -> Outcome:
         """The critics learn (Q - centre) / unit, for which the reward is shifted to suit."""

@@ -66,6 +66,18 @@ class Logs:
             has_next=rows > lengths,
         )
 
+    @property
+    def has_images(self) -> bool:
+        return any(array.kind == "image" for array in self.spec.observations.values())
+
+    def action_names(self) -> list[str]:
+        """A name for each value of the action, part after part."""
+        return [
+            f"{part.name or 'action'}{list(index) or ''}"
+            for part in self.spec.action.parts
+            for index in np.ndindex(part.shape)
+        ]
+
     def refusal(self, what: str) -> UserError:
         return UserError(f"{self.name} {what}.")
 

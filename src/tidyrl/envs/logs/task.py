@@ -58,7 +58,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _split(logs: Logs, config: LogsConfig) -> Logs:
-    """By whole episodes, and alike for every seed. No step leads from one split into another."""
+    """Split the logs by whole episodes, alike for every seed. No step leads into another split."""
     count = len(logs.starts)
     validation = max(round(config.validation_share * count), 1)
     test = max(round(config.test_share * count), 1)

@@ -41,14 +41,13 @@ class Interval(NamedTuple):
 
 @dataclass
 class Estimate:
-    """It has either an `interval`, or a `doubt`."""
+    """A policy's estimated return as an `interval`, or else the `doubt` that forbids one."""
 
     # What the test logs earned, if they are enough for an interval.
     logged: Interval | None = None
     interval: Interval | None = None
     doubt: str | None = None
-    # Each estimator's own figure, and the shares that were held against the limits.
-    parts: dict[str, Interval] = field(default_factory=dict)
+    # The shares that were held against the limits.
     shares: dict[str, float] = field(default_factory=dict)
 
     def verdict(self) -> str:
@@ -77,7 +76,7 @@ class GreedyPolicy:
 
 
 def estimate(model: Actor, logs: Logs, filters: Sequence[Named], seed: int = 0) -> Estimate:
-    """Both estimators learn from the test logs alone, whose luck the policy cannot have learnt."""
+    """Estimate the model's return from the test logs alone, whose luck it cannot have learnt."""
     episodes = logs.splits["test"]
     if len(episodes) < FEWEST_FOR_INTERVAL:
         return Estimate(doubt=f"the test logs have only {len(episodes)} episodes")
@@ -91,7 +90,7 @@ def estimate(model: Actor, logs: Logs, filters: Sequence[Named], seed: int = 0) 
 
 
 def _beyond_the_estimators(logs: Logs, filters: Sequence[Named]) -> str | None:
-    if any(array.kind == "image" for array in logs.spec.observations.values()):
+    if logs.has_images:
         return "the estimators cannot learn from images"
     if not logs.action_mask[logs.rows_of(logs.splits["test"])].all():
         return "the estimators cannot learn which actions are legal"
@@ -131,11 +130,8 @@ def _run(result: Estimate, experience: Experience, policy: GreedyPolicy, seed: i
     totals = np.zeros((len(played.returns), min(len(experience.first), SIMULATED)))
     for number in range(totals.shape[1]):
         totals[:, number] = played.returns[:, number :: totals.shape[1]].mean(axis=1)
-    result.parts = parts = {
-        "fitted_q": _interval(fitted.returns(first, choose(first))),
-        "simulation": _interval(totals),
-    }
-    means, lows, highs = zip(*parts.values(), strict=True)
+    intervals = _interval(fitted.returns(first, choose(first))), _interval(totals)
+    means, lows, highs = zip(*intervals, strict=True)
     episodes = experience.logs.splits["test"]
     widest = experience.horizon * np.ptp([0, experience.reward.min(), experience.reward.max()])
     if not (np.isfinite([*lows, *highs]).all() and max(highs) - min(lows) <= widest):

@@ -11,6 +11,7 @@ from tidyrl.envs.logs.episodes import Logs
 from tidyrl.envs.task import open_task
 from tidyrl.evaluation.offline.behaviour import Behaviour
 from tidyrl.evaluation.offline.experience import Experience
+from tidyrl.evaluation.statistics import FEWEST_FOR_INTERVAL
 from tidyrl.stages.check import actions_in_words, observation_in_words, show
 from tidyrl.support.console import readable
 
@@ -81,19 +82,15 @@ def _actions(logs: Logs) -> Iterator[str]:
 
 
 def _variation(logs: Logs) -> Iterator[str]:
-    has_images = any(array.kind == "image" for array in logs.spec.observations.values())
-    if has_images or len(logs.splits["train"]) < SHOWN:
+    if logs.has_images or len(logs.splits["train"]) < FEWEST_FOR_INTERVAL:
         yield "not measured, for images or for so few episodes"
         return
     behaviour = Behaviour(Experience(logs, logs.splits["train"]), stream(0, "behaviour"))
     spreads, surprises = behaviour.variation()
-    names: dict[bool, list[str]] = {True: [], False: []}
-    for part in logs.spec.action.parts:
-        for index in np.ndindex(part.shape):
-            names[part.continuous].append(f"{part.name or 'action'}{list(index) or ''}")
-    for name, share in zip(names[True], spreads, strict=True):
+    names, is_amount = np.array(logs.action_names()), logs.spec.action.is_continuous
+    for name, share in zip(names[is_amount], spreads, strict=True):
         yield f"{name}: {min(share, 1):.0%} of its spread remains in like states"
-    for name, share in zip(names[False], surprises, strict=True):
+    for name, share in zip(names[~is_amount], surprises, strict=True):
         yield f"{name}: in {share:.0%} of steps, it is not the usual choice in such a state"
     if (spreads < LITTLE_SPREAD).all() and (surprises < FEW_SURPRISES).all():
         yield "The state all but fixes the action. These logs can be cloned, but not improved on."

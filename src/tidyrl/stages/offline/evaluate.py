@@ -137,11 +137,7 @@ def _actions(logs: Logs, action: Action, whose: str) -> dict[str, Array]:
         if isinstance(taken, dict)
         else [taken.reshape(len(taken), -1)]
     )
-    names = [
-        f"{whose}_{part.name or 'action'}{list(index) or ''}"
-        for part in spec.parts
-        for index in np.ndindex(part.shape)
-    ]
+    names = [f"{whose}_{name}" for name in logs.action_names()]
     return dict(zip(names, columns.T, strict=True))
 
 
