@@ -55,6 +55,10 @@ def test_from_a_table_to_a_promoted_policy_whose_value_is_known(project):
     assert "cannot tell" in project.run("evaluate", *other)
     assert not [key for key in read_json("boots/metrics.json") if key.startswith("estimated")]
 
+    outings(900).to_csv("logs.csv", index=False)
+    printed = project.run("evaluate", "checkpoint=run", "eval.env=current", "out=grown")
+    assert "cannot tell what the policy would earn: the logs have changed" in printed
+
 
 def test_iql_takes_a_loss_now_for_a_gain_later_with_choices_and_amounts_at_once(project):
     """Investing costs 1, and pays 3 in the next step. The dose is best at 70."""

@@ -9,6 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from tidyrl.algorithms.offline.logged_steps import filtered
 from tidyrl.checkpoints.output import Output
+from tidyrl.checkpoints.run_folder import data_of
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
 from tidyrl.core.step import Action, Array
@@ -19,6 +20,7 @@ from tidyrl.evaluation.pictures import new_axes
 from tidyrl.evaluation.report import PICTURES
 from tidyrl.exporters.model_card import Row, Scores
 from tidyrl.exporters.policy_onnx import describe
+from tidyrl.provenance.data import changed_data, still_read
 from tidyrl.stages.evaluate import Evaluation
 from tidyrl.stages.trained import Trained, open_trained
 from tidyrl.support.console import readable, say
@@ -66,7 +68,11 @@ def logs_of(trained: Trained) -> Logs:
 
 
 def estimate_of(trained: Trained, config: Config) -> Estimate:
-    return estimate(trained.model.cpu(), logs_of(trained), config.env.filters, config.seed)
+    logs, env = logs_of(trained), config.plain("env")["env"]
+    is_drawn = env["split"] == "episodes" and not logs.is_series
+    if is_drawn and changed_data(still_read(data_of(trained.checkpoint), config.env)):
+        return Estimate(doubt="the logs have changed, so it may have trained on their test part")
+    return estimate(trained.model.cpu(), logs, config.env.filters, config.seed)
 
 
 def figures_of(result: Estimate) -> dict[str, float]:
