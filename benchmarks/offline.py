@@ -64,19 +64,25 @@ def peers_command(path: Path, updates: int, **job: Any) -> list[Any]:
 
 def judge(env: str, path: Path, settings: list[str], seed: int) -> dict[str, Any]:
     """metrics.json, with the true returns of our policy and of the peer's."""
-    if (kept := path.with_suffix(f".{seed}.json")).exists():
-        return json.loads(kept.read_text())
-    folder, case = Bench("offline").folder, case_of(env, KEPT)
-    with chdir(folder), open("log.txt", "w") as log, redirect_stdout(log), redirect_stderr(log):
-        steps = f"train.total_steps={UPDATES * MINIBATCH}"
-        tidyrl.train(overrides=[*settings, steps, f"seed={seed}", "out=run"])
-        figures = tidyrl.evaluate("run").metrics
-        figures["true"] = true_return(case, tidyrl.load("run").act)
-        timed(peers_command(path, UPDATES, seed=seed), folder)
-        peer = torch.jit.load("peer.pt")
-        figures["peer"] = true_return(case, lambda seen: peer(torch.tensor(seen).float()).numpy())
-    kept.write_text(json.dumps(figures))
-    return figures
+    if not (kept := path.with_suffix(f".{seed}.json")).exists():
+        folder, steps = Bench("offline").folder, f"train.total_steps={UPDATES * MINIBATCH}"
+        with chdir(folder), open("log", "w") as log, redirect_stdout(log), redirect_stderr(log):
+            tidyrl.train(overrides=[*settings, steps, f"seed={seed}", "out=run"])
+            figures = tidyrl.evaluate("run").metrics
+            figures["true"] = true_return(case_of(env, KEPT), tidyrl.load("run").act)
+        kept.write_text(json.dumps(figures))
+    return json.loads(kept.read_text()) | {"peer": peers_return(env, path, seed)}
+
+
+def peers_return(env: str, path: Path, seed: int) -> float:
+    if not (kept := path.with_suffix(f".{seed}.peer")).exists():
+        timed(peers_command(path, UPDATES, seed=seed), folder := Bench("offline").folder)
+        peer = torch.jit.load(folder / "peer.pt")
+        score = true_return(
+            case_of(env, KEPT), lambda seen: peer(torch.tensor(seen).float()).numpy()
+        )
+        kept.write_text(repr(score))
+    return float(kept.read_text())
 
 
 def print_table(cases: list[tuple[str, str]]) -> None:

@@ -42,8 +42,21 @@ def test_a_table_becomes_episodes_numbers_and_categories():
     assert gear.tolist() == table.gear.tolist()
     assert logs.returns(np.arange(20)) == pytest.approx(table.groupby("trip", sort=False).pay.sum())
     assert logs.terminated.all()
-    assert [len(each) for each in logs.splits.values()] == [13, 2, 5]
     assert sorted(np.concatenate([*logs.splits.values()])) == list(range(20))
+
+
+def test_an_episode_keeps_its_split_when_others_come_and_go():
+    def splits(table):
+        logs = read(table)
+        return {logs.ids[n]: split for split, numbers in logs.splits.items() for n in numbers}
+
+    table = outings(2000)
+    whole = splits(table)
+    assert splits(table[2000:6000]).items() <= whole.items()
+    shares = pd.Series(whole).value_counts(normalize=True).to_dict()
+    assert shares == pytest.approx({"train": 0.65, "validation": 0.1, "test": 0.25}, abs=0.03)
+    for first in range(0, 120, 12):
+        assert sorted(splits(table[first : first + 12]).values()) == ["test", "train", "validation"]
 
 
 SAVED_AS = {

@@ -56,8 +56,10 @@ def test_from_a_table_to_a_promoted_policy_whose_value_is_known(project):
     assert not [key for key in read_json("boots/metrics.json") if key.startswith("estimated")]
 
     outings(900).to_csv("logs.csv", index=False)
-    printed = project.run("evaluate", "checkpoint=run", "eval.env=current", "out=grown")
-    assert "cannot tell what the policy would earn: the logs have changed" in printed
+    grown = ("evaluate", "checkpoint=run", "eval.env=current", "out=grown")
+    assert "better than the logs" in project.run(*grown)
+    for key, value in (("env.test_share", 0.5), ("env.split", "time")):
+        assert f"{key} has changed, so it may have trained" in project.run(*grown, f"{key}={value}")
 
 
 def test_iql_takes_a_loss_now_for_a_gain_later_with_choices_and_amounts_at_once(project):
@@ -95,6 +97,10 @@ def test_minari_logs_train_with_no_env_or_beside_one_and_ppo_goes_on(project):
     beside = project.train("task=pendulum", "algo=iql", "iql.demonstrations=demos", *short)
     assert list(alone["best"]["validation"]) == ["held_out_loss", "updates"]
     assert "return" in beside["best"]["validation"]
+    shutil.rmtree("demos")
+    project.run("record", "task=pendulum", "policy=random", "record.episodes=5", "out=demos")
+    printed = project.run("evaluate", "checkpoint=alone", "eval.env=current", "out=changed")
+    assert "do not name their episodes, have changed" in printed
     for parent in ("alone", "run"):
         ppo = ("task=pendulum", "algo=ppo", *TINY, "train.total_steps=64")
         project.train(*ppo, f"train.init_from={parent}", out="ppo")

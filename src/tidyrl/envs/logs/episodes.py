@@ -1,6 +1,6 @@
 """Logged episodes as flat arrays, wherever they came from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class Logs:
     splits: Mapping[Split, Array] = field(default_factory=dict)
     # Whether the episodes are consecutive parts of one series.
     is_series: bool = False
+    # What the logs call each episode, if they name them.
+    ids: Sequence[str] = ()
 
     @classmethod
     def of_episodes(cls, name: str, spec: EnvSpec, episodes: Iterable[Episode]) -> "Logs":

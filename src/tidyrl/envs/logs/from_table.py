@@ -49,7 +49,13 @@ def read_table(config: LogsConfig, spec: EnvSpec | None) -> Logs:
         table.numbers(columns.reward)[order].astype(float),
         *(starts, lengths, terminated, has_next),
         is_series=is_series,
+        ids=_ids(table, columns.episode, order, starts) if columns.episode else (),
     )
+
+
+def _ids(table: Table, name: str, order: Any, starts: Array) -> list[str]:
+    values, labels = table.column(name)
+    return [str(labels[value]) for value in values[order][starts].tolist()]
 
 
 def _episodes(table: Table, columns: ColumnsConfig) -> tuple[Any, Array, Array]:

@@ -1,13 +1,15 @@
 """A task that has logs, and no simulator."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tidyrl.core.record import Record
-from tidyrl.core.seeding import Split, stream
+from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.habits import Habits
@@ -60,19 +62,27 @@ def _files(path: Path) -> list[Path]:
 def _split(logs: Logs, config: LogsConfig) -> Logs:
     """Split the logs by whole episodes, alike for every seed. No step leads into another split."""
     count = len(logs.starts)
-    validation = max(round(config.validation_share * count), 1)
-    test = max(round(config.test_share * count), 1)
-    if validation + test >= count:
+    is_by_time = logs.is_series or config.split == "time"
+    places = (np.arange(count) + 0.5) / count if is_by_time else _hashed(logs.ids or range(count))
+    test = max(int((places > 1 - config.test_share).sum()), 1)
+    held_out = int((places > 1 - config.test_share - config.validation_share).sum())
+    held_out = max(held_out, test + 1)
+    if count < 3:
         remedy = "Lower env.horizon" if logs.is_series else "Cut them into shorter ones"
         raise logs.refusal(f"has too few episodes, {count}, to hold some out. {remedy}")
-    is_by_time = logs.is_series or config.split == "time"
-    order = np.arange(count) if is_by_time else stream(0, "splits").permutation(count)
-    parts = [np.sort(part) for part in np.split(order, [count - validation - test, count - test])]
+    ends = [max(count - held_out, 1), max(count - test, 2)]
+    parts = [np.sort(part) for part in np.split(places.argsort(), ends)]
     has_next = logs.has_next.copy()
     if logs.is_series:
         has_next[[part[-1] for part in parts]] = False
     splits: Any = dict(zip(("train", "validation", "test"), parts, strict=True))
     return replace(logs, splits=splits, has_next=has_next)
+
+
+def _hashed(ids: Iterable[object]) -> Array:
+    """A number from 0 to 1 for each id, so that an episode keeps its split as the logs grow."""
+    hashes = b"".join(blake2b(str(name).encode(), digest_size=8).digest() for name in ids)
+    return np.frombuffer(hashes, "<u8") / 2.0**64
 
 
 class Playback:

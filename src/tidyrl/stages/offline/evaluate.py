@@ -68,11 +68,26 @@ def logs_of(trained: Trained) -> Logs:
 
 
 def estimate_of(trained: Trained, config: Config) -> Estimate:
-    logs, env = logs_of(trained), config.plain("env")["env"]
-    is_drawn = env["split"] == "episodes" and not logs.is_series
-    if is_drawn and changed_data(still_read(data_of(trained.checkpoint), config.env)):
-        return Estimate(doubt="the logs have changed, so it may have trained on their test part")
-    return estimate(trained.model.cpu(), logs, config.env.filters, config.seed)
+    if change := _resplit_by(trained, config):
+        return Estimate(doubt=f"{change} changed, so it may have trained on today's test episodes")
+    return estimate(trained.model.cpu(), logs_of(trained), config.env.filters, config.seed)
+
+
+def _resplit_by(trained: Trained, config: Config) -> str | None:
+    """What may have moved episodes from training to test since the run, if anything."""
+    then, now = trained.checkpoint.config["env"], config.plain("env")["env"]
+    logs = logs_of(trained)
+    is_by_time = logs.is_series or now["split"] == "time"
+    if now["test_share"] > then["test_share"]:
+        return "env.test_share has"
+    if now["split"] != then["split"] and not logs.is_series:
+        return "env.split has"
+    if now["columns"]["episode"] != then["columns"]["episode"]:
+        return "env.columns.episode has"
+    has_changed = changed_data(still_read(data_of(trained.checkpoint), config.env))
+    if has_changed and not (logs.ids or is_by_time):
+        return "the logs, which do not name their episodes, have"
+    return None
 
 
 def figures_of(result: Estimate) -> dict[str, float]:
