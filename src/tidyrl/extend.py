@@ -10,6 +10,7 @@ from tidyrl.algorithms.common.replay_collector import ReplayCollector
 from tidyrl.algorithms.common.replay_config import ReplayConfig
 from tidyrl.algorithms.common.rollout_collector import RolloutCollector
 from tidyrl.algorithms.dqn.dqn import DQN
+from tidyrl.algorithms.iql.iql import IQL
 from tidyrl.algorithms.ppo.ppo import PPO
 from tidyrl.algorithms.sac.sac import SAC
 from tidyrl.core.step import Action
@@ -26,6 +27,7 @@ from tidyrl.training.callbacks import Callback, RunView
 
 __all__ = [
     "DQN",
+    "IQL",
     "PPO",
     "SAC",
     "Action",

@@ -42,6 +42,10 @@ def test_from_a_table_to_a_promoted_policy_whose_value_is_known(project):
     with pytest.raises(ValueError, match="'hail', which the logs never had"):
         policy.act([1000, "hail"])
 
+    decision = tidyrl.runtime.load("export/policy.onnx").decide([rows[0], [5000.0, "sun"]])
+    assert decision.unusual == [[], ["obs"]]
+
+    assert "cannot say which run is better" in project.refused("compare", "run")
     assert "--on-estimate" in project.refused("promote", "run", "--name=gear")
     assert "Promoted" in project.run("promote", "run", "--name=gear", "--on-estimate")
     served = mlflow.pyfunc.load_model("models:/gear@champion")

@@ -8,17 +8,28 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tidyrl.core.errors import UserError
 from tidyrl.core.record import Record
 from tidyrl.core.step import Array
 
 # The return as the learner gets it, where wrappers may have changed the env's own.
 WRAPPED_RETURN = "wrapped_return"
+# The gradient steps so far. To rank checkpoints by them is to keep the last.
+UPDATES = "updates"
 # After a result's name: the share of episodes that lack it.
 MISSING_RATE = "_missing_rate"
 # After the name of a result that may be lacking: whether the episode gave it as true or false.
 IS_FLAG = ":is_flag"
 # After a key of `info` in env.metrics: the sum of its values in an episode, or the last of them.
 SUM, LAST = "_sum", "_last"
+
+
+def check_ranks_runs(score: str | None) -> None:
+    if score == UPDATES:
+        raise UserError(
+            f"train.best_by={UPDATES} keeps a run's last checkpoint, and cannot say which run is "
+            "better. `tidyrl evaluate` gives each run's figures."
+        )
 
 
 def episode_record(tables: Sequence[Mapping[str, Array]], prefix: str = "episode/") -> Record:

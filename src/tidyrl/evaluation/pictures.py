@@ -92,15 +92,15 @@ def plot_losses(path: Path, lost: Mapping[str, Mapping[str, float]]) -> None:
 
 
 def plot_learning(path: Path, curves: Sequence[Mapping[str, float]], score: str) -> None:
-    figure, axes = new_axes("Learning up to the evaluated checkpoint", "env steps", score)
+    figure, axes = new_axes("Learning up to the evaluated checkpoint", "steps", score)
     for key, label, style in (
         (f"episode/{score}", "training episodes (sampled)", "-"),
-        (f"validation/{score}", "validation (greedy)", "o-"),
+        (f"validation/{score}", "validation", "o-"),
     ):
-        rows = [row for row in curves if key in row]
-        axes.plot([row["step"] for row in rows], [row[key] for row in rows], style, label=label)
+        if rows := [row for row in curves if key in row]:
+            axes.plot([row["step"] for row in rows], [row[key] for row in rows], style, label=label)
+            axes.legend(frameon=False)
     axes.xaxis.set_major_formatter(EngFormatter())
-    axes.legend(frameon=False)
     figure.savefig(path)
 
 

@@ -23,6 +23,8 @@ def with_limits(graph: bytes, policy: Exportable, played: dict[str, Array]) -> b
     model = onnx.load_from_string(graph)
     metadata = {each.key: each.value for each in model.metadata_props}
     interface, trained = json.loads(metadata[METADATA_KEY]), ranges_in(load_state(policy.folder))
+    if logs := policy.task.logs():
+        trained = {name: ends_of([logs.observation[name]]) for name in played}
     spaces = [leaf for space in policy.task.spaces()[:1] for leaf in leaves(space, "observation")]
     boxes = {name_of(keys) or "obs": space for keys, space in spaces if isinstance(space, Box)}
     for name, about in interface["observations"].items():

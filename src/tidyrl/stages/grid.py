@@ -13,6 +13,7 @@ from tidyrl.config.overrides import as_tree, listed_values
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
 from tidyrl.core.requirements import unmet
+from tidyrl.core.results import UPDATES
 from tidyrl.stages.sweep import Sweep, SweepJob, raise_failures
 from tidyrl.support.console import readable, say
 
@@ -54,7 +55,6 @@ def run_grid(sweep: Sweep, jobs: Sequence[SweepJob]) -> None:
     say(f"{len(finished)} of {len(reports)} jobs finished.")
     if finished:
         _say_best(sweep, finished)
-        say(f"To compare them: tidyrl compare {sweep.run_id}")
     raise_failures("These jobs failed. The same command retries them alone:", reports)
 
 
@@ -62,7 +62,11 @@ def _say_best(sweep: Sweep, finished: Sequence[JobReport]) -> None:
     from tidyrl.studies.study import problems_of
     from tidyrl.tracking.results import result_of_job
 
-    problems = problems_of([result_of_job(sweep.folder, job) for job in finished])
+    results = [result_of_job(sweep.folder, job) for job in finished]
+    if any(result.score == UPDATES for result in results):
+        say(f"To see what each is worth: tidyrl evaluate checkpoint={sweep.run_id}")
+        return
+    problems = problems_of(results)
     for problem in problems:
         best, metric = min(problem.runs, key=problem.standing), problem.metric
         score = f"{metric} {readable(best.validation.get(metric, math.nan))}"
@@ -72,3 +76,4 @@ def _say_best(sweep: Sweep, finished: Sequence[JobReport]) -> None:
             score += f"; it misses {missed}, and no job meets all requirements"
         where = f" of {problem.name}" if len(problems) > 1 else ""
         say(f"Best on validation{where}: {best.name} ({score})")
+    say(f"To compare them: tidyrl compare {sweep.run_id}")

@@ -9,7 +9,7 @@ from tidyrl.checkpoints.output import Output
 from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, runs_in
 from tidyrl.core.errors import UserError
 from tidyrl.core.requirements import requirements_of, unmet
-from tidyrl.core.results import MISSING_RATE
+from tidyrl.core.results import MISSING_RATE, check_ranks_runs
 from tidyrl.provenance.identity import identity_of
 from tidyrl.support.console import readable, say, warn
 from tidyrl.support.files import read_json, write_json
@@ -21,6 +21,7 @@ def pick(refs: Sequence[str], out: Path, report: Path) -> None:
     summaries = {seed: read_json(run.path / SUMMARY) for seed, run in runs.items()}
     best = max(runs, key=lambda seed: standing(summaries[seed]["best"]))
     name = summaries[best]["best_by"].removeprefix("-")
+    check_ranks_runs(name)
     results = {seed: each["best"]["validation"] for seed, each in summaries.items()}
     scores = {seed: each[name] for seed, each in results.items() if name in each}
     if not (values := list(scores.values())):

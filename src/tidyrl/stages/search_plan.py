@@ -22,6 +22,7 @@ from tidyrl.config.parent import parent_of
 from tidyrl.config.schema import Config
 from tidyrl.config.sweeper import SearchConfig
 from tidyrl.core.errors import UserError
+from tidyrl.core.results import check_ranks_runs
 from tidyrl.envs.task import open_task
 from tidyrl.provenance.identity import identity_of
 from tidyrl.provenance.trust import recorded_source
@@ -78,6 +79,7 @@ def plan_search(overrides: Sequence[Override], settings: SearchConfig) -> Search
     with tempfile.TemporaryDirectory() as folder, recorded_source(parent, config.trust):
         identity = identity_of(describe_run(config, Path(folder), parent)[0])
         score = config.train.best_by or open_task(config.env, Path(folder, "env")).score
+    check_ranks_runs(score)
     _check_space(space, fixed, config, score)
     direction = "minimize" if score.startswith("-") else "maximize"
     if settings.direction not in (None, direction):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tidyrl.core.errors import UserError, suggest
-from tidyrl.core.results import MISSING_RATE
+from tidyrl.core.results import MISSING_RATE, check_ranks_runs
 from tidyrl.core.step import Array
 from tidyrl.studies.aggregate import interquartile_mean
 from tidyrl.studies.groups import Group, Split, group_runs, without_superseded
@@ -92,6 +92,7 @@ def problems_of(
         return split_into_problems([replace(run, score=score) for run in results], same)
     own_returns = defaultdict(set)
     for run in finished:
+        check_ranks_runs(run.score)
         own_returns[_env_of(run)].add(run.validation.get("return"))
 
     def score_of(run: Result) -> str | None:

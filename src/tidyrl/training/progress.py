@@ -11,7 +11,7 @@ from tidyrl.training.callbacks import Callback, RunView
 
 class ProgressBar(Callback):
     def __init__(self, total: int, bar: bool = True) -> None:
-        self.total, self.score, self.last_line = total, "-", -math.inf
+        self.total, self.score, self.last_line = total, "", -math.inf
         self.started: tuple[float, int] | None = None
         self.display, self.shown = new_bar(), bar and sys.stdout.isatty()
         self.task = self.display.add_task("starting", total=total)
@@ -26,8 +26,8 @@ class ProgressBar(Callback):
         pace = (run.step - first) / (now - then) if run.step > first else run.steps_per_s
         left = time_left(self.total - run.step, pace)
         if (score := run.metrics.get(f"episode/{run.score}")) is not None:
-            self.score = readable(score)
-        text = f"{run.steps_per_s:,.0f} steps/s  {left}  {run.score} {self.score}"
+            self.score = f"  {run.score} {readable(score)}"
+        text = f"{run.steps_per_s:,.0f} steps/s  {left}{self.score}"
         if self.shown:
             self.display.update(self.task, completed=run.step, description=text)
         elif now - self.last_line >= seconds_between_lines(now - then) or run.step >= self.total:

@@ -12,7 +12,8 @@ from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.offline.config import OfflineConfig
 from tidyrl.algorithms.offline.logged_steps import LoggedSteps, Steps
 from tidyrl.core import sums
-from tidyrl.envs.logs.config import HELD_OUT_LOSS, UPDATES
+from tidyrl.core.results import UPDATES
+from tidyrl.envs.logs.config import HELD_OUT_LOSS
 from tidyrl.envs.logs.minari import read_minari
 from tidyrl.models.actor import Actor
 

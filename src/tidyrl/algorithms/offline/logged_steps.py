@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from tidyrl.core.seeding import stream
 from tidyrl.core.step import Action, Array
 from tidyrl.envs.filters.chain import SHIPPED, Chain
 from tidyrl.envs.filters.observations import FrameStack
-from tidyrl.envs.logs.episodes import Logs
+from tidyrl.envs.logs.episodes import Logs, check_memory
 from tidyrl.support.console import warn
 from tidyrl.support.plugins import Named
 
@@ -89,11 +88,7 @@ def filtered(logs: Logs, filters: Sequence[Named]) -> Logs:
         action = Action(discrete, continuous.astype(np.float32, copy=False))
         return replace(logs, spec=spec, observation=seen, action_mask=mask, action=action)
 
-    needed = count * sum(array.nbytes for array in spec.observations.values())
-    if needed > (there := psutil.virtual_memory().total):
-        raise logs.refusal(
-            f"needs {needed / 2**30:,.0f} GiB of memory, and this machine has {there / 2**30:.0f}"
-        )
+    check_memory(logs.name, count, spec)
     arrays = spec.observations.items()
     result = replace(
         logs,

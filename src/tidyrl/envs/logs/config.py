@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.results import UPDATES
 from tidyrl.envs.config import EnvConfig
 from tidyrl.support.settings import bounded
 
 # What a validation on logs reports.
-HELD_OUT_LOSS, UPDATES = "held_out_loss", "updates"
+HELD_OUT_LOSS = "held_out_loss"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.seeding import Split
@@ -20,6 +21,16 @@ class Episode(NamedTuple):
     action: Action
     reward: Array
     terminated: bool = False
+
+
+def check_memory(name: str, rows: int, spec: EnvSpec) -> None:
+    """Refuse logs whose observations would not fit in memory, before they are read."""
+    needed = rows * sum(array.nbytes for array in spec.observations.values())
+    if needed > (there := psutil.virtual_memory().total):
+        raise UserError(
+            f"{name} needs {needed / 2**30:,.0f} GiB of memory, and this machine has "
+            f"{there / 2**30:.0f}."
+        )
 
 
 @dataclass(frozen=True)

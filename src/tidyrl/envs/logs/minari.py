@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from minari import MinariDataset
 from minari.dataset.minari_storage import MinariStorage
 
@@ -24,7 +23,7 @@ from tidyrl.envs.gym.spaces import (
     name_of,
     pick,
 )
-from tidyrl.envs.logs.episodes import Episode, Logs
+from tidyrl.envs.logs.episodes import Episode, Logs, check_memory
 
 
 def read_minari(key: str, folder: str, spec: EnvSpec | None = None) -> Logs:
@@ -74,13 +73,7 @@ class Dataset:
         shapes = {part.name or "obs": part.shape for part in spec.action.parts}
         self.taken = self._find("action", self.minari.action_space, shapes)
         # The episodes are in memory twice while they are joined.
-        row = sum(array.nbytes for array in spec.observations.values())
-        needed, there = 2 * int(self.minari.total_steps) * row, psutil.virtual_memory().total
-        if needed > there:
-            raise self.refusal(
-                f"needs {needed / 2**30:,.0f} GiB of memory, and this machine has "
-                f"{there / 2**30:.0f}"
-            )
+        check_memory(self.name, 2 * int(self.minari.total_steps), spec)
         return Logs.of_episodes(self.name, spec, self._episodes())
 
     def _find(self, role: str, space: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import EngFormatter
 
 from tidyrl.algorithms.offline.logged_steps import filtered
 from tidyrl.checkpoints.output import Output
@@ -16,7 +15,7 @@ from tidyrl.core.step import Action, Array
 from tidyrl.envs.logs.episodes import Logs
 from tidyrl.evaluation.behaviour import EPISODES, STEPS_FILE
 from tidyrl.evaluation.offline.estimate import Estimate, GreedyPolicy, Interval, estimate
-from tidyrl.evaluation.pictures import new_axes
+from tidyrl.evaluation.pictures import new_axes, plot_learning
 from tidyrl.evaluation.report import PICTURES
 from tidyrl.exporters.model_card import Row, Scores
 from tidyrl.exporters.policy_onnx import describe
@@ -51,7 +50,7 @@ def evaluate(config: Config) -> Evaluation:
         (out / PICTURES).mkdir()
         _plot_estimate(out / PICTURES / "scores.png", result, table[LOGGED])
         curves = checkpoint.history().curves if checkpoint.has_history else []
-        _plot_learning(out / PICTURES / "learning.png", curves, trained.task.score)
+        plot_learning(out / PICTURES / "learning.png", curves, trained.task.score)
         files = output.publish()
         say("\n".join([*in_words(result, len(test)), f"Files: {output.path}"]))
         is_plain = not trained.changes and config.eval.env == "recorded"
@@ -175,12 +174,4 @@ def _plot_estimate(path: Path, result: Estimate, returns: Array) -> None:
             axes.axvline(interval.mean, color=colour, label=f"{name}: {interval}")
     if result.logged:
         figure.legend(frameon=False, loc="outside lower center")
-    figure.savefig(path)
-
-
-def _plot_learning(path: Path, curves: Any, score: str) -> None:
-    figure, axes = new_axes("Learning up to the evaluated checkpoint", "logged steps drawn", score)
-    rows = [row for row in curves if f"validation/{score}" in row]
-    axes.plot([row["step"] for row in rows], [row[f"validation/{score}"] for row in rows], "o-")
-    axes.xaxis.set_major_formatter(EngFormatter())
     figure.savefig(path)
