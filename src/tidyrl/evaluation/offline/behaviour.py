@@ -7,8 +7,8 @@ from tidyrl.evaluation.offline.ensemble import MEMBERS
 from tidyrl.evaluation.offline.experience import Experience, Values
 from tidyrl.evaluation.offline.predictor import Prediction, Predictor
 
-# The logs do not cover a choice that is this unlikely, or an amount this many deviations away.
-UNLIKELY, FAR = 0.01, 3.0
+# The logs do not cover a choice that is this rare, or an amount this many deviations away.
+RARE, FAR = 0.01, 3.0
 # Nor is an amount far that is within this share of the spread of all logged ones.
 NEAR = 0.1
 
@@ -35,15 +35,25 @@ class Behaviour:
         return Values(np.sqrt(np.vstack(squares).mean(axis=0)), np.vstack(surprises).mean(axis=0))
 
     def is_uncovered(self, state: Values, action: Values) -> Array:
-        """For each row, whether most members think that the logs have no such action there."""
-        inputs = self.experience.states.features(state)
-        votes = [_is_strange(self.predictor(member, inputs), action) for member in range(MEMBERS)]
+        """For each row, whether most members think that the logs have no such action there.
+
+        A network may be too sure of itself. So an action must also be stranger to it than nearly
+        all of the logged ones that it has not seen.
+        """
+        inputs, votes = self.experience.states.features(state), []
+        for member, unseen in enumerate(self.predictor.unseen):
+            logged = Values(*(each[unseen] for each in self.experience.action))
+            usual = _strangeness(self.predictor(member, self.inputs[unseen]), logged)
+            limits = np.quantile(usual, 1 - RARE, axis=0).clip(min=1) if len(unseen) else 1
+            strangeness = _strangeness(self.predictor(member, inputs), action)
+            votes.append((strangeness > limits).any(axis=1))
         return np.mean(votes, axis=0) > 0.5
 
 
-def _is_strange(usual: Prediction, action: Values) -> Array:
-    is_strange = (abs(action.numbers - usual.mean) > np.maximum(FAR * usual.std, NEAR)).any(axis=1)
+def _strangeness(usual: Prediction, action: Values) -> Array:
+    """For each row and each value of the action. It is 1 where that is FAR away, or RARE."""
+    columns = [abs(action.numbers - usual.mean) / np.maximum(FAR * usual.std, NEAR)]
     for place, chances in enumerate(usual.chances):
-        chance = np.take_along_axis(chances, action.categories[:, [place]], axis=1)[:, 0]
-        is_strange |= chance < UNLIKELY * chances.max(axis=1)
-    return is_strange
+        chance = np.take_along_axis(chances, action.categories[:, [place]], axis=1)
+        columns.append(RARE * chances.max(axis=1, keepdims=True) / (chance + 1e-30))
+    return np.hstack(columns)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from tidyrl.algorithms.offline.logged_steps import filtered
 from tidyrl.core.seeding import stream
@@ -26,6 +26,9 @@ from tidyrl.support.plugins import Named, name_and_options
 MOST_UNCOVERED, MOST_STRAYED = 0.1, 0.1
 # The estimators' intervals may miss each other by this many deviations of the logged returns.
 TOLERANCE = 0.25
+# Resampling cannot show an error that both estimators share, which grows as the policy departs
+# from the logs. Each end of the interval moves out by this share of the estimated change.
+SHARED_ERROR = 0.1
 # The episodes that each member of the simulator plays.
 SIMULATED = 400
 
@@ -132,20 +135,24 @@ def _run(result: Estimate, experience: Experience, policy: GreedyPolicy, seed: i
         totals[:, number] = played.returns[:, number :: totals.shape[1]].mean(axis=1)
     intervals = _interval(fitted.returns(first, choose(first))), _interval(totals)
     means, lows, highs = zip(*intervals, strict=True)
-    episodes = experience.logs.splits["test"]
-    widest = experience.horizon * np.ptp([0, experience.reward.min(), experience.reward.max()])
-    if not (np.isfinite([*lows, *highs]).all() and max(highs) - min(lows) <= widest):
+    logged = experience.logs.returns(experience.logs.splits["test"])
+    rewards = experience.reward
+    possible = experience.horizon * np.array([min(rewards.min(), 0), max(rewards.max(), 0)], float)
+    if not (np.isfinite([*lows, *highs]).all() and max(highs) - min(lows) <= np.ptp(possible)):
         return "fitted Q evaluation does not settle"
-    if not max(lows) - min(highs) <= TOLERANCE * experience.logs.returns(episodes).std():
+    if not max(lows) - min(highs) <= TOLERANCE * logged.std():
         return "fitted Q evaluation and a learnt simulator disagree"
-    result.interval = Interval(float(np.mean(means)), min(lows), max(highs))
+    mean = float(np.mean(means))
+    shared_error = SHARED_ERROR * abs(mean - logged.mean())
+    ends = np.clip([mean, min(lows) - shared_error, max(highs) + shared_error], *possible)
+    result.interval = Interval(*ends.tolist())
     return None
 
 
 def _interval(returns: Array) -> Interval:
     """From [bootstrap samples, episodes]. Their spread is the error of the logs' luck."""
-    members, episodes = returns.shape
-    of_logs = stdtrit(members - 1, 1 - TAIL) * returns.mean(axis=1).std(ddof=1)
+    episodes = returns.shape[1]
+    of_logs = ndtri(1 - TAIL) * returns.mean(axis=1).std(ddof=1)
     of_starts = stdtrit(episodes - 1, 1 - TAIL) * returns.mean(axis=0).std(ddof=1) / episodes**0.5
     mean, half = float(returns.mean()), float(np.hypot(of_logs, of_starts))
     return Interval(mean, mean - half, mean + half)

@@ -16,6 +16,7 @@ from tidyrl.algorithms.common.optimisers import polyak_update
 from tidyrl.core.step import Array
 from tidyrl.evaluation.offline.ensemble import MEMBERS, MINIBATCH, Ensemble
 from tidyrl.evaluation.offline.experience import Experience, Values
+from tidyrl.evaluation.offline.least_squares import least_squares
 
 DISCOUNTS, TAU = (0.0, 0.8, 0.95, 0.98), 0.05
 # Each step is drawn about this often, within these numbers of updates.
@@ -86,22 +87,14 @@ class FittedQ:
         """Those of Q at the horizon. Each fit is linear in the one before, so it is solved once."""
         experience = self.experience
         targets = np.column_stack([experience.reward, following])
-        solved = _least_squares(now, targets, counts * self.is_known)
+        solved = least_squares(now, targets, counts * self.is_known, RIDGE)
         of_reward, carried = solved[:, 0], solved[:, 1:]
         weights = of_reward
         if experience.is_timed:  # The last step may have a reward of its own kind.
             last = experience.left == 1
             rest = experience.reward[last] - now[last] @ of_reward
-            weights = weights + _least_squares(now[last], rest, counts[last])
+            weights = weights + least_squares(now[last], rest, counts[last], RIDGE)
         with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(experience.horizon - 1):
                 weights = of_reward + carried @ weights
         return weights
-
-
-def _least_squares(features: Array, targets: Array, counts: Array) -> Array:
-    """With a slight ridge on all but the constant."""
-    rows = counts > 0
-    weighted = features[rows].T * counts[rows]
-    ridge = np.diag([1e-9, *[RIDGE * max(counts.sum(), 1)] * (features.shape[1] - 1)])
-    return np.linalg.solve(weighted @ features[rows] + ridge, weighted @ targets[rows])

@@ -12,10 +12,13 @@ from torch import Tensor
 from tidyrl.core.step import Array
 from tidyrl.evaluation.offline.ensemble import MINIBATCH, Ensemble
 from tidyrl.evaluation.offline.experience import Values
+from tidyrl.evaluation.offline.least_squares import least_squares
 
 # Each step is drawn about this often, within these numbers of updates.
 PASSES, FEWEST_UPDATES, MOST_UPDATES = 60, 500, 6000
 _LOG_STD = (-7.0, 2.0)
+# The share of a number's variance that a linear fit may leave, for it to be used.
+_NEARLY_LINEAR = 0.02
 
 
 class Prediction(NamedTuple):
@@ -93,10 +96,12 @@ class Predictor:
 
 
 def _linear_fit(inputs: Array, targets: Array, is_known: Array) -> Array:
-    """For each target a column: its constant, and then its weights."""
+    """For each target a column: its constant, and then its weights. A poor fit has only zeros."""
     design = np.column_stack([np.ones(len(inputs)), inputs])
     weights = np.zeros((design.shape[1], targets.shape[1]))
     for column, rows in enumerate(is_known.T):
-        gram = design[rows].T @ design[rows] + 1e-3 * np.eye(design.shape[1])
-        weights[:, column] = np.linalg.solve(gram, design[rows].T @ targets[rows, column])
+        fitted = least_squares(design, targets[:, column], rows, ridge=1e-7)
+        errors = (targets[:, column] - design @ fitted)[rows]
+        if rows.any() and np.mean(errors**2) < _NEARLY_LINEAR:
+            weights[:, column] = fitted
     return weights
