@@ -24,10 +24,10 @@ from tidyrl.support.plugins import Named, name_and_options
 # The largest shares of the policy's steps whose action the logs may not cover, and whose state may
 # leave their range.
 MOST_UNCOVERED, MOST_STRAYED = 0.1, 0.1
-# The estimators' intervals may miss each other by this many deviations of the logged returns.
+# The estimators may miss each other by this many deviations of the logged returns.
 TOLERANCE = 0.25
 # Resampling cannot show an error that both estimators share, which grows as the policy departs
-# from the logs. Each end of the interval moves out by this share of the estimated change.
+# from the logs. Each end of the interval moves out by TOLERANCE, and by this share of the change.
 SHARED_ERROR = 0.1
 # The episodes that each member of the simulator plays.
 SIMULATED = 400
@@ -130,23 +130,32 @@ def _run(result: Estimate, experience: Experience, policy: GreedyPolicy, seed: i
         return "its episodes would outlast all logged ones, and those show no time limit"
 
     fitted = FittedQ(experience, choose(experience.next_state), rng("fitted Q"))
-    totals = np.zeros((len(played.returns), min(len(experience.first), SIMULATED)))
-    for number in range(totals.shape[1]):
-        totals[:, number] = played.returns[:, number :: totals.shape[1]].mean(axis=1)
-    intervals = _interval(fitted.returns(first, choose(first))), _interval(totals)
-    means, lows, highs = zip(*intervals, strict=True)
-    logged = experience.logs.returns(experience.logs.splits["test"])
-    rewards = experience.reward
-    possible = experience.horizon * np.array([min(rewards.min(), 0), max(rewards.max(), 0)], float)
-    if not (np.isfinite([*lows, *highs]).all() and max(highs) - min(lows) <= np.ptp(possible)):
-        return "fitted Q evaluation does not settle"
-    if not max(lows) - min(highs) <= TOLERANCE * logged.std():
-        return "fitted Q evaluation and a learnt simulator disagree"
-    mean = float(np.mean(means))
-    shared_error = SHARED_ERROR * abs(mean - logged.mean())
-    ends = np.clip([mean, min(lows) - shared_error, max(highs) + shared_error], *possible)
-    result.interval = Interval(*ends.tolist())
+    by_fitted_q = _interval(fitted.returns(first, choose(first)))
+    combined = _combined(by_fitted_q, played.returns.mean(axis=1), experience)
+    if isinstance(combined, str):
+        return combined
+    result.interval = combined
     return None
+
+
+def _combined(fitted: Interval, simulated: Array, experience: Experience) -> Interval | str:
+    """The interval, or why there is none. `simulated` has each member's mean return.
+
+    One member's errors may add up over an episode, so the highest and the lowest do not widen it.
+    """
+    logged, rewards = experience.logs.returns(experience.logs.splits["test"]), experience.reward
+    possible = experience.horizon * np.array([min(rewards.min(), 0), max(rewards.max(), 0)], float)
+    if not fitted.high - fitted.low <= np.ptp(possible):
+        return "fitted Q evaluation does not settle"
+    mean = float(fitted.mean + np.median(simulated)) / 2
+    change, tolerance = abs(mean - logged.mean()), TOLERANCE * logged.std()
+    if not simulated.std(ddof=1) <= max(change, logged.std()):
+        return "a learnt simulator is too unsure to check fitted Q evaluation"
+    if max(fitted.low - simulated.max(), simulated.min() - fitted.high) > tolerance:
+        return "fitted Q evaluation and a learnt simulator disagree"
+    ends = [fitted.low, fitted.high, *np.sort(simulated)[1:-1]]
+    margin = tolerance + SHARED_ERROR * change
+    return Interval(*np.clip([mean, min(ends) - margin, max(ends) + margin], *possible).tolist())
 
 
 def _interval(returns: Array) -> Interval:
