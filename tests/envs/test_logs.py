@@ -53,6 +53,8 @@ def test_an_episode_keeps_its_split_when_others_come_and_go():
     table = outings(2000)
     whole = splits(table)
     assert splits(table[2000:6000]).items() <= whole.items()
+    numbered = table[:400].assign(trip=np.repeat(range(100), 4))
+    assert splits(numbered) == splits(numbered.astype({"trip": float}))
     shares = pd.Series(whole).value_counts(normalize=True).to_dict()
     assert shares == pytest.approx({"train": 0.65, "validation": 0.1, "test": 0.25}, abs=0.03)
     for first in range(0, 120, 12):
@@ -118,6 +120,7 @@ def test_a_bad_cell_is_named_by_its_row_in_the_file(column, cell, message):
         (lambda t: t.assign(pay="much"), {}, "'much' at row 2, column 'pay'"),
         (lambda t: t.rename(columns={"size": "sizes"}), {}, "no column 'size'. Did you mean"),
         (lambda t: t.assign(Sky=1).rename(columns={"sky": "SKY"}), {}, "2 columns that are called"),
+        (lambda t: t.assign(sky=["sun", "Sun"] * 40), {}, "both 'sun' and 'Sun' in column 'sky'"),
         (lambda t: t.head(8), {}, "too few episodes, 2"),
         (lambda t: t.head(0), {}, "has no rows|cannot be read"),
         (lambda t: t, {"observation": ("size", "pay")}, "names 'pay' twice"),

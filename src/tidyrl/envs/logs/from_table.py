@@ -1,5 +1,6 @@
 """What a table's rows and columns mean: episodes, observations and actions."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,8 +55,9 @@ def read_table(config: LogsConfig, spec: EnvSpec | None) -> Logs:
 
 
 def _ids(table: Table, name: str, order: Any, starts: Array) -> list[str]:
+    """A spreadsheet may save 12 as 12.0, which must not move an episode to another split."""
     values, labels = table.column(name)
-    return [str(labels[value]) for value in values[order][starts].tolist()]
+    return [str(labels[value]).removesuffix(".0") for value in values[order][starts].tolist()]
 
 
 def _episodes(table: Table, columns: ColumnsConfig) -> tuple[Any, Array, Array]:
@@ -160,7 +162,21 @@ def _described(table: Table, name: str, is_category: bool) -> Column:
             f"has {len(labels):,} categories in column {name!r}, such as {labels[0]!r}, and the "
             f"limit is {MOST_CATEGORIES:,}. Group them, or leave the column out"
         )
+    if not is_category:
+        _refuse_spellings(table, name, labels)
     return Column(name, tuple(sorted(labels)))
+
+
+def _refuse_spellings(table: Table, name: str, labels: Sequence[Any]) -> None:
+    """Texts such as "sun" and "Sun" may be one category, or two."""
+    first_with: dict[str, Any] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
+        if (other := first_with.setdefault(plain, label)) != label:
+            raise table.refusal(
+                f"has both {other!a} and {label!a} in column {name!r}. Spell them alike, or if "
+                "they differ, list the column in env.columns.categories"
+            )
 
 
 def _needs_double(values: Array) -> bool:
