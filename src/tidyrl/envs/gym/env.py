@@ -69,7 +69,10 @@ class GymEnv:
             Cursor.at[0], self.began[row] = self.indices[row], self.time
             result = self.envs[row].reset(seed=seed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-                raise UserError("env.id: the env's reset must return (observation, info).")
+                raise UserError(
+                    "env.id: the env's reset must return (observation, info). "
+                    "If it has no info, write: return observation, {}"
+                )
             self.metrics.reset(slice(row, row + 1))
             self.running[row] = True
             self._take(row, *result)
@@ -87,13 +90,7 @@ class GymEnv:
         cursor, indices = Cursor.at, self.indices
         for row in self.running.nonzero()[0].tolist():
             cursor[0] = indices[row]
-            result = self.envs[row].step(chosen[row])
-            if len(result) != 5:
-                raise UserError(
-                    "env.id: the env's step must return "
-                    "(observation, reward, terminated, truncated, info)."
-                )
-            observation, earned, ended, cut, info = result
+            observation, earned, ended, cut, info = self.envs[row].step(chosen[row])
             try:
                 reward[row if type(earned) is float else slice(row, row + 1)] = earned
             except (TypeError, ValueError):

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import WrapperSpec
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.seeding import SPLITS, Split
 from tidyrl.envs.gym.config import GymConfig
+from tidyrl.envs.gym.old_gym import adapted, registration_in_gym
 from tidyrl.envs.gym.own_reward import BothReturns, RewardTap, may_change_reward, tapping_workers
 from tidyrl.envs.habits import Habits
 from tidyrl.envs.watch import IDLE, INDEX_VARIABLE, Cursor
@@ -62,7 +63,7 @@ def call_with_kwargs(
 
 
 def make_base(config: GymConfig, factory: Factory | None, **extra: Any) -> Any:
-    env = call_with_kwargs(config, factory or find(config.id), **extra)
+    env = adapted(call_with_kwargs(config, factory or find(config.id), **extra))
     if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         raise UserError(
             f"env.id={config.id} gave a {type(env).__name__}. It must give a gymnasium.Env, or a "
@@ -78,11 +79,10 @@ def find(env_id: str) -> Factory:
         if name not in gymnasium.registry and callable(getattr(module, name, None)):
             factory: Factory = getattr(module, name)
             return factory
-    if name not in gymnasium.registry:
+    if not (spec := gymnasium.registry.get(name) or registration_in_gym(name)):
         near = suggest(name, gymnasium.registry)
         remedy = near if near.startswith("Did") else "Name your own as my_module:MyEnv-v0."
         raise UserError(f"env.id: no env is registered as {name!r}. {remedy}")
-    spec = gymnasium.spec(name)
     if spec.entry_point is None:  # It comes only batched.
         return lambda num_envs, **kwargs: gymnasium.make_vec(spec, num_envs, **kwargs)
 
@@ -146,9 +146,19 @@ class _PlainReset(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Single) -> None:
         super().__init__(env)
-        self.step = env.step  # type: ignore[method-assign]  # which spares each step a call
         parameters = inspect.signature(env.reset).parameters.values()
         self.takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
+
+    def step(self, action: Any) -> Any:
+        """Only the first step comes through here, which spares each later one a call."""
+        self.step = self.env.step  # type: ignore[method-assign]
+        if len(result := self.env.step(action)) != 5:
+            raise UserError(
+                "env.id: the env's step must return (observation, reward, terminated, truncated, "
+                "info). If its `done` is never for a time limit, write: "
+                "return observation, reward, done, False, info"
+            )
+        return result
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
