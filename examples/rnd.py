@@ -22,7 +22,7 @@ class RND(PPO):
         size = sum(shape[0] for shape in self.model.inputs.shapes.values())
         self.networks = nn.ModuleList(
             nn.Sequential(nn.Linear(size, 64), nn.ReLU(), nn.Linear(64, 32)) for _ in range(2)
-        )
+        ).to(self.model.device)
         self.distil = setup.optimiser(self.networks[1], self.prediction_loss)
 
     def novelty(self, batch: Transitions) -> Tensor:

@@ -71,12 +71,13 @@ def encode_state(
         if isinstance(value, Piece):
             return {"$piece": store(value)}
         mark = "$scalar" if isinstance(value, np.generic) else "$array"
+        place = {"on": "gpu"} if getattr(value, "is_cuda", False) else {}
         if hasattr(value, "detach"):
             mark, value = "$tensor", value.detach().cpu().numpy()
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
             raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
         arrays[name := str(len(arrays))] = np.asarray(value)
-        return {mark: name}
+        return {mark: name} | place
 
     return json.dumps(spell_keys(state), default=set_aside), arrays
 
@@ -85,7 +86,8 @@ def load_weights(folder: Path) -> dict[str, Array]:
     return _read_arrays(folder / WEIGHTS_FILE)
 
 
-def load_state(folder: Path, pieces: Path | None = None) -> State:
+def load_state(folder: Path, pieces: Path | None = None, gpu: Any = "cpu") -> State:
+    """`gpu` is the device for the tensors that were on a GPU."""
     arrays = _read_arrays(folder / _ARRAYS_FILE)
     files = {name: piece_file(pieces or folder, name) for name in pieces_named(folder)}
 
@@ -93,7 +95,7 @@ def load_state(folder: Path, pieces: Path | None = None) -> State:
         if "$tensor" in node:
             import torch
 
-            return torch.from_numpy(arrays[node["$tensor"]])
+            return torch.from_numpy(arrays[node["$tensor"]]).to(gpu if "on" in node else "cpu")
         if "$piece" in node:
             return Piece(partial(_read_arrays, files[node["$piece"]]), node["$piece"])
         if "$scalar" in node:

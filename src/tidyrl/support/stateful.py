@@ -33,7 +33,21 @@ class Stateful:
             elif isinstance(part, np.random.Generator):
                 part.bit_generator.state = state[name]
             else:
-                setattr(self, name, state[name])
+                setattr(self, name, _restored(state[name], part))
+
+
+def _restored(saved: Any, present: Any) -> Any:
+    """A tensor goes to the device of the one that it replaces, if it replaces one."""
+    if hasattr(saved, "detach") and hasattr(present, "detach"):
+        if present.requires_grad:  # An optimiser holds this very object.
+            present.data.copy_(saved)
+            return present
+        return saved.to(present.device)
+    if isinstance(saved, dict) and isinstance(present, dict):
+        return {key: _restored(value, present.get(key)) for key, value in saved.items()}
+    if isinstance(saved, list) and isinstance(present, list) and len(saved) == len(present):
+        return list(map(_restored, saved, present))
+    return saved
 
 
 def _state_of(part: Any) -> Any:

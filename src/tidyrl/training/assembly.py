@@ -153,6 +153,7 @@ def assemble(
             callbacks,
             traces,
             group,
+            config.device,
         )
         if lagrangian := setup.lagrangian:
             apart = task.makes_splits_apart()

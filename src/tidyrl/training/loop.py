@@ -47,6 +47,7 @@ class Training:
     # Of `training` and of `validation`, and what each held at the last checkpoint.
     traces: Mapping[str, Trace]
     group: Group = field(default_factory=Group)
+    device: str = "cpu"
     last_turns: dict[str, Turns] = field(default_factory=dict)
     history: History = field(default_factory=History)
     watches: Sequence[StateWatch] = ()
@@ -119,7 +120,7 @@ class Training:
     def restore(self, checkpoint: Checkpoint) -> None:
         """A callback that the checkpoint knows nothing of starts afresh."""
         checkpoint.check_pieces()
-        state = load_state(checkpoint.folder, checkpoint.pieces_folder)
+        state = load_state(checkpoint.folder, checkpoint.pieces_folder, self.device)
         for name, saved in state.pop(_CALLBACKS, {}).items():
             if name in self.callbacks:
                 self.callbacks[name].load_state_dict(saved)
