@@ -4,6 +4,7 @@ import re
 import resource
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,41 @@ def test_an_experiment_in_a_copy_uses_a_preset_that_git_does_not_track(project):
         preset.write("ppo:\n  lr: 0.0123\n")
     shell("dvc exp run train --temp")
     assert project.runs()[0].data.params["ppo.lr"] == "0.0123"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("learning_rate=1e-3", "ppo.lr"),
+        ("ppo.n_steps=64", "ppo.rollout_steps"),
+        ("n_steps=64", "ppo.rollout_steps"),
+        ("n_timesteps=1e5", "train.total_steps"),
+        ("policy_kwargs.net_arch=[8]", "model.hidden"),
+        ("algo=sac ent_coef=0.1", "sac.temperature"),
+        ("algo=dqn dqn.batch_size=32", "dqn.minibatch_size"),
+    ],
+)
+def test_a_name_of_stable_baselines_is_answered_with_ours(project, theirs, ours):
+    assert f"Here it is {ours}." in project.refused("train", *GUESS, *theirs.split())
+
+
+@pytest.mark.parametrize(
+    "ref", ["checkpoint=model.zip", "checkpoint=model", "train.init_from=model.zip"]
+)
+def test_and_its_model_with_how_to_evaluate_or_clone_it(project, ref):
+    with zipfile.ZipFile("model.zip", "w") as archive:
+        for name in ("data", "policy.pth", "_stable_baselines3_version"):
+            archive.writestr(name, "")
+    command = ("train", *GUESS) if ref.startswith("train") else ("evaluate",)
+    assert "policy=my_module:act, or train with train.clone=" in project.refused(*command, ref)
+
+
+def test_an_env_that_fails_to_draw_says_so(project):
+    Path("blank.py").write_text(
+        "from mine import Guess\n"
+        "class Blank(Guess):\n"
+        "    def __init__(self, render_mode=None): super().__init__()\n"
+        "    def render(self): raise OSError('no display')\n"
+    )
+    printed = project.run("evaluate", "task=gym", "env.id=blank:Blank", "policy=random")
+    assert "There is no GIF, because the env could not draw. OSError: no display" in printed

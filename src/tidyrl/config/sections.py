@@ -11,6 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic_core import ErrorDetails
 
 from tidyrl import builtin
+from tidyrl.config.other_names import our_key_for
 from tidyrl.core.errors import UserError
 from tidyrl.support.nested import flatten
 from tidyrl.support.plugins import load_named
@@ -108,6 +109,11 @@ def _unknown(key: str, value: Any, task: object, schema: Any) -> str:
     key = f"{key}.{min(value)}" if isinstance(value, dict) and value else key
     own = list(_types_of(schema))
     same_name = [each for each in own if each.rpartition(".")[2] == key.rpartition(".")[2]]
+    if not same_name and (ours := our_key_for(key, own)):
+        return (
+            f"{key}: that is Stable-Baselines3's name. Here it is {ours}. "
+            "docs/stable-baselines3.md says where they differ."
+        )
     near = same_name or get_close_matches(key, own) or get_close_matches(key, of_other_tasks)
     remedy = f"Did you mean {near[0]}?" if near else "docs/configuration.md lists them."
     return f"{key}: there is no such key. {remedy}"

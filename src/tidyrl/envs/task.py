@@ -34,7 +34,10 @@ from tidyrl.support.plugins import check_call, load_class, load_named
 # A Policy behind the filters, or a function from the env's own observation to its own action.
 Baseline: TypeAlias = Policy | Callable[..., Any]
 # Packages that abort the process if they have failed to draw and are asked again.
-_ONE_TRY, _cannot_draw = {"mujoco"}, set[str]()
+_ONE_TRY = {
+    "mujoco": "MuJoCo found no OpenGL. Without a display, install OSMesa and set MUJOCO_GL=osmesa."
+}
+_cannot_draw: set[str] = set()
 
 
 @dataclass
@@ -188,10 +191,15 @@ class Task(ABC):
         return replace(self, config=replace(self.config, filters=()))
 
     def frames(
-        self, split: Split, policy: Policy | None, episode: int = 0
+        self,
+        split: Split,
+        policy: Policy | None,
+        episode: int = 0,
+        on_failure: Callable[[str], object] = lambda reason: None,
     ) -> Generator[Array, None, None]:
         """Pictures of one episode. An env that cannot draw gives none."""
-        if _cannot_draw and _cannot_draw & self.packages():
+        if _cannot_draw and (failed := _cannot_draw & self.packages()):
+            on_failure(_ONE_TRY[failed.pop()])
             return
         with ExitStack() as stack:
             try:
@@ -202,7 +210,11 @@ class Task(ABC):
                     (runner := Runner(env)).start(np.ones(1, bool), np.array([episode]))
                     first = env.render(0)
             except Exception as error:  # No render mode, no pygame, no OpenGL: there are many ways.
-                _cannot_draw.update(_ONE_TRY & {type(error).__module__})
+                if (package := type(error).__module__) in _ONE_TRY:
+                    _cannot_draw.add(package)
+                    on_failure(_ONE_TRY[package])
+                elif not _is_never_drawn(error):
+                    on_failure(f"{type(error).__name__}: {error}".splitlines()[0])
                 return
             if first is None:
                 return
@@ -213,6 +225,11 @@ class Task(ABC):
 
     def filtered(self, env: Env, split: Split, seed: int = 0) -> Env:
         return FilteredEnv(env, self.config.filters, split, seed) if self.config.filters else env
+
+
+def _is_never_drawn(error: Exception) -> bool:
+    """Whether the env takes no `render_mode`, or has no `render`."""
+    return isinstance(error, TypeError | NotImplementedError) or "render_mode" in str(error)
 
 
 @contextmanager

@@ -183,12 +183,15 @@ def report_on(
     if settings.replay:
         ranked = enumerate(replays.worst, start=1)
         worst = {f"worst_{rank}_episode_{each.episode}": each for rank, each in ranked}
+        failures: set[str] = set()
         with Progress("Drawing replays", 1 + len(worst), "GIFs") as progress:
             for name, replay in {"replay": replays.first, **worst}.items():
                 seen_as = task if player is None or hasattr(player, "act") else task.unfiltered()
-                frames = seen_as.frames("test", Repeater(replay), replay.episode)
+                frames = seen_as.frames("test", Repeater(replay), replay.episode, failures.add)
                 write_replay(out / PICTURES / f"{name}.gif", frames)
                 progress.done += 1
+        for reason in failures:
+            warn(f"There is no GIF, because the env could not draw. {reason}")
     return report
 
 

@@ -5,6 +5,8 @@ MLflow is imported only for the last two.
 
 import os
 import re
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +52,7 @@ def _folder(ref: str, key: str) -> Path:
         folder = (run_folder if is_run_id(ref) else registered_checkpoint)(ref, key)
     else:
         folder = Path(os.path.expanduser(ref)).resolve()
+    _refuse_foreign_model(folder, key)
     for place in homes_of(folder):
         Output(place).finish_interrupted()
     if not any((folder / name).exists() for name in (RECORD, MANIFEST)):
@@ -58,3 +61,15 @@ def _folder(ref: str, key: str) -> Path:
             "Give a train folder, a checkpoint folder, an MLflow run id or models:/NAME@ALIAS."
         )
     return folder
+
+
+def _refuse_foreign_model(path: Path, key: str) -> None:
+    """Loading one would run its pickles. Stable-Baselines3 lets its users leave .zip out."""
+    file = path if path.exists() else Path(f"{path}.zip")
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        if "_stable_baselines3_version" in archive.namelist():
+            raise UserError(
+                f"{key}: {file.name} is a model of Stable-Baselines3. Call its predict in a "
+                "function of your own. Then evaluate policy=my_module:act, or train with "
+                "train.clone=my_module:act. docs/stable-baselines3.md shows both."
+            )
