@@ -28,6 +28,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 
 # A minibatch is large enough for three threads.
 PPO = "ppo.rollout_steps=96 ppo.minibatch_size=400 ppo.epochs=4 env.num_envs=8"
+SWING = "env.id=toys:RoundedPendulum env.max_episode_steps=200"
 SEARCH = "env.num_envs=8 train.total_steps=2000"
 REPLAY = (
     "env.num_envs=2 model.hidden=[160,144] model.normalise=true train.total_steps=1600 "
@@ -35,28 +36,30 @@ REPLAY = (
 )
 RUNS = {
     "cartpole": f"task=cartpole {PPO} train.total_steps=3072",
-    "pendulum": f"task=pendulum {PPO} train.total_steps=3072 ppo.lr_schedule=cosine",
+    "pendulum": f"task=pendulum {SWING} {PPO} train.total_steps=3072 ppo.lr_schedule=cosine",
     "vacuum": f"task=vacuum {PPO} train.total_steps=3072 env.max_step=150 env.battery_max=100 "
     "env.train_map_count=3 env.held_out_map_count=2",
     "lstm": f"task=cartpole {PPO} train.total_steps=1536 model.memory=lstm",
-    "gru": f"task=pendulum {PPO} train.total_steps=1536 model.memory=gru model.critic=shared",
+    "gru": f"task=pendulum {SWING} {PPO} train.total_steps=1536 model.memory=gru "
+    "model.critic=shared",
     **{name: f"task=cartpole algo={name} {SEARCH}" for name in ("pgpe", "rwr", "reps", "eppo")},
     "dqn": f"task=cartpole algo=dqn {REPLAY.format('dqn')} dqn.duelling=true dqn.n_steps=3",
-    "sac": f"task=pendulum algo=sac {REPLAY.format('sac')}",
-    "bc": "task=pendulum algo=bc bc.demonstrations=demos bc.minibatch_size=400 "
+    "sac": f"task=pendulum {SWING} algo=sac {REPLAY.format('sac')}",
+    "bc": f"task=pendulum {SWING} algo=bc bc.demonstrations=demos bc.minibatch_size=400 "
     "train.total_steps=2e4",
-    "iql": "task=pendulum algo=iql iql.demonstrations=demos iql.hidden=[32] train.total_steps=1e4",
+    "iql": f"task=pendulum {SWING} algo=iql iql.demonstrations=demos iql.hidden=[32] "
+    "train.total_steps=1e4",
     "residual": f"task=cartpole {PPO} train.total_steps=1536 model.encoder=residual:Residual "
     "ppo.extra_losses=[value_head:ValueHead] ppo.target_kl=0.01",
     "penalised": f"task=cartpole {PPO} train.total_steps=1536 algo=penalised:Penalised",
     "rnd": f"task=cartpole {PPO} train.total_steps=1536 algo=rnd:RND",
-    "td3": f"task=pendulum algo=td3:TD3 {REPLAY.format('td3')}",
+    "td3": f"task=pendulum {SWING} algo=td3:TD3 {REPLAY.format('td3')}",
     "zoo": f"task=cartpole {PPO} train.total_steps=1536 model.encoder=methods:Zoo "
     "model.critic_encoder=mlp algo=methods:WithMuon",
     "any_env": f"task=gym env.id=ailing:Order {PPO} train.total_steps=1536 ppo.gamma=0.999 "
     "train.clone=ailing:order ppo.critic_warm_up=0 ppo.noise_repeat=8 model.hurdle=true "
     "model.normalise_values=true model.critic_norm=true",
-    "any_env_sac": f"task=gym env.id=Pendulum-v1 algo=sac {REPLAY.format('sac')}",
+    "any_env_sac": f"task=gym {SWING} algo=sac {REPLAY.format('sac')}",
     "images": f"task=gym env.id=toys:Anything env.kwargs.observation=image_last algo=plain_ppo "
     f"{PPO} train.total_steps=768",
     "self_play": f"task=pettingzoo env.id=games:Nim env.self_play=true {PPO} ppo.pool_every=700 "
@@ -65,32 +68,34 @@ RUNS = {
 # The last weights' hash, and one of all the checkpoints' states, validations and curves.
 ANSWERS = {
     "cartpole": ("75ce79b2340dc3c2", "5dc13b910ff8e8b3"),
-    "pendulum": ("7c91aac2f59797c8", "7efd3ec0fa36a5ae"),
+    "pendulum": ("20d839bb8f4ef6f0", "7366ff4afbaf008f"),
     "vacuum": ("38e5f40b105381c3", "3e8d1ce85166966e"),
     "lstm": ("bd521fd74050d830", "b9b7735562618e24"),
-    "gru": ("da069f7373a09ea5", "c83069b1c7e9dc7a"),
+    "gru": ("3cd05556be92fd2d", "e70b86b8b6e33faa"),
     "pgpe": ("001430226bed3435", "0f08e6fda5de5f64"),
     "rwr": ("d5279f9742203686", "3f4e9dfb9544254e"),
     "reps": ("8949b83a22962e99", "009b085c772d2214"),
     "eppo": ("fa56843d04266a43", "8e68e8790d549690"),
     "dqn": ("1bb37ab91940aa31", "a933f0dfcb81554e"),
-    "sac": ("17cafde43a78be3e", "60d7dfd571ab418a"),
-    "bc": ("7acddfa20f028ec0", "8991d8192ba4dab2"),
-    "iql": ("aebc6b1ad70c9393", "a33701d0d166dc1f"),
+    "sac": ("a109357368aab0c9", "f8c46db3ba382892"),
+    "bc": ("d72ecf6f6b9b7d7c", "926774aaa1f4d037"),
+    "iql": ("88418a784c70094c", "90bc2a9c0f0a9aa1"),
     "residual": ("2dddfe4f7d00457e", "f73d39e032b00107"),
     "penalised": ("ae2d5763b496ada7", "35d692e2119c9500"),
     "rnd": ("90b6fe3f286c8299", "cdcc49385d4e02c5"),
-    "td3": ("aeb83f316f306a44", "b6dadaa1bc94e060"),
+    "td3": ("5dcd562f218088cd", "dd3b6ba522939ca9"),
     "zoo": ("ba10a84f5bb14e61", "4a15b48d5bc3e34c"),
     "any_env": ("32d0595265e2f4f6", "fc3421bbadfc8259"),
-    "any_env_sac": ("6501143dcf2c197b", "a90b50db425637dd"),
+    "any_env_sac": ("fad7e5b29eda022e", "02345f32e6635919"),
     "images": ("00b211d6e7054de3", "ff283c176bcdb711"),
     "self_play": ("db15e56eb6fdb431", "1e530cdda6fd1ad8"),
 }
 
 
 def record_demonstrations():
-    taped = TapedEnv(open_task(GymConfig(id="Pendulum-v1")).bare("train", 2))
+    taped = TapedEnv(
+        open_task(GymConfig(id="toys:RoundedPendulum", max_episode_steps=200)).bare("train", 2)
+    )
     rule = FunctionPolicy(lambda seen: seen[2:].clip(-2, 2), taped.spec)
     Path("demos").mkdir()
     takes = taped.in_order(play_steps(taped, rule, 4))

@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import PendulumEnv
 
 from tidyrl.core.record import Record
 from tidyrl.envs.batch import BatchEnv
@@ -376,3 +377,12 @@ class Multiplied(gymnasium.RewardWrapper):
 
     def reward(self, reward):
         return self.factor * reward
+
+
+class RoundedPendulum(PendulumEnv):
+    """Gymnasium's own has the last bits of the system's sine in its state and its rewards."""
+
+    def step(self, action):
+        result = super().step(action)
+        self.state = np.float64(np.float32(self.state))
+        return result[0], float(np.float32(result[1])), *result[2:]
