@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TINY, VACUUM, read_json, set_params, shell, wait_for
+from helpers import ROOT, TINY, VACUUM, read_json, set_params, shell, toy, wait_for, without_root
 
 from tidyrl.config.yaml_files import read_yaml
 from tidyrl.support.files import copy_files
@@ -38,7 +38,7 @@ def test_the_pipeline_from_a_wheel_to_a_reviewers_clone(project, wheel, monkeypa
     assert stages_run() == ["build-env", "evaluate"]
     shell(f"dvc remote add -d shared {tmp_path}/remote && dvc push && git commit -qam more")
     clone = tmp_path / "clone"
-    shell(f"git clone -q . {clone} && git -C {clone} branch main origin/main")
+    shell(f"git clone -q -c core.autocrlf=true . {clone} && git -C {clone} branch main origin/main")
     assert (
         json.loads(shell("dvc params diff main --json", clone))["artifacts/config/evaluate.yaml"][
             "eval.episodes"
@@ -118,3 +118,17 @@ def test_every_way_of_changing_a_run_reaches_it(project):
     Path("hold").unlink()
     assert "Resuming" in shell(trial)
     assert (latest("ppo.lr"), project.runs()[0].data.tags["dvc.experiment"]) == ("0.0003", "trial")
+
+
+@pytest.mark.slow
+def test_a_read_only_install_trains_with_no_home_folder(project, wheel, tmp_path):
+    locked = tmp_path / "locked"
+    shell(f"python -m pip install --no-deps --no-index --target {locked}/site-packages {wheel}")
+    shell(f"chmod -R a-w {locked}")
+    bare = f"env -u XDG_CACHE_HOME HOME={locked}/home PYTHONPATH={locked}/site-packages python"
+    small = " ".join(toy("Guess", "ppo.fast_path=false", "train.diagnose=false"))
+    with without_root():
+        shell(f"{bare} -m tidyrl train {small} out=run")
+        shell(f"{bare} -c 'import tidyrl.envs.vacuum.task, tidyrl.envs.vacuum.features'")
+    assert list(Path(".tidyrl/cache").rglob("*.nbc"))
+    assert not list(locked.rglob("*.nbc"))

@@ -159,11 +159,11 @@ def test_an_envs_processes_never_outlive_the_run(project, ending):
 
 
 @pytest.mark.parametrize(
-    "role", ["_become_worker(os.getppid())", "stack.enter_context(deferred_signals())"]
+    "role", ["_become_worker(psutil.Process().parent())", "stack.enter_context(deferred_signals())"]
 )
 def test_an_envs_child_that_is_terminated_at_once_ends(role):
     script = f"""
-import contextlib, multiprocessing, os, time
+import contextlib, multiprocessing, os, psutil, time
 from tidyrl.envs.workers import _become_worker
 from tidyrl.support.signals import deferred_signals
 os.register_at_fork(after_in_child=lambda: time.sleep(0.3))  # as on a busy machine

@@ -247,6 +247,7 @@ def test_a_registered_model_is_served_with_the_same_actions(project, monkeypatch
             inputs["memory_in"] = answer["memory_out"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a link there needs a privilege")
 def test_the_runtime_works_with_only_numpy_and_onnxruntime_installed(tmp_path, wheel):
     env = anything()
     graph = build_policy(*opinionated(env), {})

@@ -25,6 +25,7 @@ from tidyrl.support.files import (
     hash_file,
     hash_folder,
     is_plain_file,
+    move,
     read_json,
     sync_folder,
     write_json,
@@ -85,7 +86,7 @@ class Output:
         old = {k: v for kind in (*new, *outdated) for k, v in self.own_files(kind).items()}
         write_json(self._staged / _PLAN, {"files": kept | new, "replaced": old})
         sync_folder(self._staged)
-        self._staged.rename(self._committed)
+        move(self._staged, self._committed)
         self._move_in()
         return [name for files in new.values() for name in files]
 
@@ -100,13 +101,13 @@ class Output:
             for name in sorted(replaced, key=lambda name: name not in _MARKERS):
                 if self._is_as(name, replaced[name]):
                     self._remove(name)
-            plan.replace(self._listing)
+            move(plan, self._listing)
         for folder in self._committed.iterdir():
             for name in sorted(files_in(folder), key=lambda name: name in _MARKERS):
                 for taken in self._in_the_way(name):
                     raise UserError(f"{self.path / taken} is in the way of new files. Move it.")
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).rename(self.path / name)
+                move(folder / name, self.path / name)
         shutil.rmtree(self._committed)
 
     def _remove(self, name: str) -> None:
@@ -162,23 +163,24 @@ class Output:
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         make_hidden_folder(self.path)
         try:
-            lock = FileLock(self._lock, timeout=0).acquire()
+            (lock := FileLock(self._lock, timeout=0)).acquire()
         except Timeout:
             raise UserError(
                 f"Another trainer or tidyrl command is writing to {self.path}. "
                 "Wait for it, stop it, or name another folder."
             ) from None
-        with lock:
-            try:
-                if self._interrupted():
-                    self._move_in()
-                shutil.rmtree(self._staged, ignore_errors=True)
-                yield self
-            finally:
-                shutil.rmtree(self._staged, ignore_errors=True)
-                with suppress(OSError):
-                    self._lock.unlink()
-                    if os.listdir(self._hidden) == [".gitignore"]:
-                        shutil.rmtree(self._hidden)
-                    for folder in made:
-                        folder.rmdir()
+        try:
+            if self._interrupted():
+                self._move_in()
+            shutil.rmtree(self._staged, ignore_errors=True)
+            yield self
+        finally:
+            shutil.rmtree(self._staged, ignore_errors=True)
+            with suppress(OSError):  # On Windows it is open, and goes when it is released.
+                self._lock.unlink()
+            lock.release()
+            with suppress(OSError):
+                if os.listdir(self._hidden) == [".gitignore"]:
+                    shutil.rmtree(self._hidden)
+                for folder in made:
+                    folder.rmdir()

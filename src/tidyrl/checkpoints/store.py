@@ -31,6 +31,7 @@ from tidyrl.support.files import (
     files_in,
     hash_file,
     hash_folder,
+    move,
     remove_folder,
     write_files,
     write_json,
@@ -128,7 +129,7 @@ class CheckpointStore:
                 remove_folder(folder)
                 self._sizes.pop(folder.name, None)
             elif folder.parent == self.folder:
-                folder.rename(self.chain / folder.name)
+                move(folder, self.chain / folder.name)
 
     def _prune_pieces(self) -> None:
         states = (self.parent, *folders_in(self.chain), *folders_in(self.folder))

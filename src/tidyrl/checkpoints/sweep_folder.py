@@ -16,7 +16,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from tidyrl.core.errors import UserError
-from tidyrl.support.files import read_json, write_json
+from tidyrl.support.files import read_json, relative_path, write_json
 
 _NOTES = "sweep.json"
 
@@ -67,7 +67,7 @@ class SweepFolder:
         if not self._jobs.is_dir():
             return
         with suppress(OSError):
-            place = Path(os.path.relpath(out, self.path)).as_posix()
+            place = relative_path(out, self.path)
             write_json(self.path / _NOTES, self._notes() | {"report": place})
 
     def _notes(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tidyrl import builtin
 from tidyrl.cli.ranks import is_launched, train_as_rank
 from tidyrl.core.errors import TidyError, UserError
+from tidyrl.core.version import VERSION
 from tidyrl.support.command import library_settings, watch_own_code
 from tidyrl.support.disk_errors import explained_disk_errors
 from tidyrl.support.plugins import load_named
@@ -16,6 +17,7 @@ from tidyrl.support.startup import (
     collect_garbage_rarely,
     import_from_working_folder,
     keep_freed_memory,
+    print_any_text,
 )
 
 _STAGES = {
@@ -51,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Reinforcement learning whose every checkpoint can be proved.",
         epilog=_REF,
     )
+    parser.add_argument("--version", action="version", version=f"tidyrl {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(name: str, summary: str) -> argparse.ArgumentParser:
@@ -281,4 +284,5 @@ def main(command: str | None = None) -> None:
     """The entry point of `tidyrl`, and with a `command`, of a script in pipelines/."""
     collect_garbage_rarely()
     keep_freed_memory()
+    print_any_text()
     sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))

@@ -1,6 +1,7 @@
 """MLflow's UI on the project's store, in a fifth of the memory and with telemetry off."""
 
 import os
+import subprocess
 import sys
 
 from tidyrl.stages.pulled import rebuild_pulled
@@ -19,4 +20,9 @@ def ui(port: int) -> None:
     # As an argument, its password would show in the list of processes.
     os.environ["MLFLOW_BACKEND_STORE_URI"] = store.uri
     options = ["--workers", "1", "--port", str(port)]
-    os.execv(sys.executable, [sys.executable, "-m", "mlflow", "ui", *options])
+    command = [sys.executable, "-m", "mlflow", "ui", *options]
+    if (
+        sys.platform == "win32"
+    ):  # There `exec` would leave the server behind, out of Ctrl-C's reach.
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)

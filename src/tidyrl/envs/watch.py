@@ -19,12 +19,15 @@ from tidyrl.envs.in_place import EnvStages, StepArrays, stages_of
 from tidyrl.support.children import NewChildren
 from tidyrl.support.counters import add
 from tidyrl.support.native import Call
+from tidyrl.support.signals import signal_main_thread
 
 # Set while an env is made: a number that no other live copy of this run has.
 INDEX_VARIABLE = "TIDYRL_ENV_INDEX"
 IDLE = -1
 # How long an env that has hung gets to close.
 LAST_CHANCE_SECONDS = 2
+# SIGURG is otherwise ignored. Windows lacks it, and there `abort` goes on after a handler.
+_SPARE_SIGNAL = getattr(signal, "SIGURG", signal.SIGABRT)
 
 
 class Cursor:
@@ -68,8 +71,8 @@ class Watched:
         _indices_in_use.update(self.indices)
         self.closed, self.place, self.waited = threading.Event(), (0, IDLE), 0.0
         on_main = threading.current_thread() is threading.main_thread()
-        if timeout and on_main and os.name == "posix":
-            signal.signal(signal.SIGURG, _interrupt)  # which is otherwise ignored
+        if timeout and on_main:
+            signal.signal(_SPARE_SIGNAL, _interrupt)
             arguments = (weakref.ref(self), self.closed, min(timeout / 4, 1))
             threading.Thread(target=_watch, args=arguments, daemon=True).start()
         try:
@@ -140,7 +143,7 @@ class Watched:
             print(f"Stopping, because {_interrupts[0]}.", file=sys.stderr, flush=True)
             os._exit(1)
         _interrupts.append(error)
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+        signal_main_thread(_SPARE_SIGNAL)
         self.timeout, self.waited = LAST_CHANCE_SECONDS, 0
 
 

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -26,10 +27,12 @@ from tidyrl.core.protocols import Env
 from tidyrl.envs.checks import EnvStoppedError
 from tidyrl.envs.shares import SharedEnv
 from tidyrl.envs.watch import IDLE, LAST_CHANCE_SECONDS, Cursor, hang_error
+from tidyrl.support.children import is_alive
 from tidyrl.support.command import watch_own_code
 from tidyrl.support.messages import pickled
 from tidyrl.support.signals import default_in_children
 from tidyrl.support.startup import STOP_SIGNALS
+from tidyrl.support.windows import end_children_with_this_process
 
 # From the indices of some rows to their env.
 Make: TypeAlias = Callable[[Sequence[int]], Env]
@@ -134,12 +137,14 @@ class _Worker:
             psutil.Process(self.process.pid).kill()
         _kill_group(self.process.pid)
         self.process.join()
+        self.cursor.release()  # Windows removes no file that is mapped.
         with suppress(OSError):
             os.unlink(self.cursor_file)
 
 
 def _kill_group(leader: int) -> None:
-    if os.name == "posix":
+    """On Windows, its group ends with the leader."""
+    if sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(leader, signal.SIGKILL)
 
@@ -154,7 +159,7 @@ def _serve(
 ) -> None:
     """`make` comes pickled, so that the user's modules are imported only once they are watched."""
     watch_own_code()
-    _become_worker(trainer)
+    _become_worker(parent := psutil.Process(trainer))
     Cursor.at = _shared_number(cursor)
     with suppress(OSError):
         os.unlink(cursor)
@@ -170,7 +175,7 @@ def _serve(
     except Exception as error:
         _report(pipe, error)
     finally:
-        if os.getppid() != trainer:
+        if not is_alive(parent):
             _kill_group(os.getpid())
 
 
@@ -180,22 +185,23 @@ def _report(pipe: Connection, error: Exception) -> None:
         pipe.send(error if isinstance(error, TidyError) else report)
 
 
-def _become_worker(trainer: int) -> None:
+def _become_worker(trainer: psutil.Process) -> None:
     """An env starts processes here as it would anywhere, and none of them outlives the trainer."""
     multiprocessing.current_process().daemon = False
     multiprocessing.set_start_method(None, force=True)
     for stop in STOP_SIGNALS:  # The trainer needs its workers until it has checkpointed.
         signal.signal(stop, lambda *_: None)
-    if os.name != "posix":
-        return
-    os.setpgid(0, 0)
+    end_children_with_this_process()
+    if sys.platform != "win32":
+        os.setpgid(0, 0)
     default_in_children(STOP_SIGNALS, lambda: True)
 
     def end_with_trainer() -> None:
-        while os.getppid() == trainer:
+        while is_alive(trainer):
             time.sleep(_TICK_SECONDS)
         time.sleep(LAST_CHANCE_SECONDS)
         _kill_group(os.getpid())
+        os._exit(1)
 
     threading.Thread(target=end_with_trainer, daemon=True).start()
 

@@ -77,7 +77,9 @@ class TapedEnv:
 
 def dataset_id(out: Path) -> str:
     """In Minari's own folder, a dataset's id is its path. Minari lists none if one is malformed."""
-    home = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
+    home = Path(
+        os.path.expanduser(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
+    ).resolve()
     place = out.resolve()
     if not place.is_relative_to(home):
         name = re.sub(r"[^-\w]", "_", place.name) or "dataset"

@@ -110,7 +110,7 @@ def _hash_files(name: str, paths: list[Path], key: str) -> tuple[dict[Path, str]
                 hashes[path] = _hash_with_wal(path, Path(wal))
             else:
                 hashes[path] = known.get(mark) or hash_file(path)
-                if began - stat.st_ctime_ns > _SETTLED_NS:
+                if began - max(stat.st_mtime_ns, stat.st_ctime_ns) > _SETTLED_NS:
                     settled[mark] = hashes[path]
             progress.done += stat.st_size
     if settled != known:

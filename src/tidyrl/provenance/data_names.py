@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
 
 from tidyrl.support.imports import is_installed
 from tidyrl.support.project import HIDDEN, project_root
@@ -19,7 +20,11 @@ _DATABASE_URL = re.compile(r"[\w+]+:///([^?]+)(\?.*)?")
 _QUOTED = re.compile(r"'([^'\n]+)'")
 # What libraries read for themselves: on the system, and in the home folder.
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/var/cache", "/System", "/Library")
-_SETTINGS = re.compile(r"\.[^/]+|\.(config|ssh|aws|cache/matplotlib)/.*")
+_SYSTEM_VARIABLES = ("SYSTEMROOT", "PROGRAMFILES", "PROGRAMDATA")
+_SETTINGS = re.compile(
+    r"\.[^/]+|(\.(config|ssh|aws|matplotlib|cache/matplotlib)|Library/(Caches|Fonts|Preferences)"
+    r"|AppData/(Roaming|Local/(matplotlib|Microsoft)))/.*"
+)
 # In a project: what tidyrl, git and DVC keep, whose names are also common words.
 _OF_THE_PROJECT = (
     *("artifacts", "outputs", "mlruns", "mlflow.db", "conf", "pipelines", "dvc.lock"),
@@ -37,7 +42,7 @@ def _readings(text: str) -> Iterator[str]:
     yield text
     yield from _QUOTED.findall(text)
     if re.fullmatch(r"file:[^\[\]]+", text):
-        yield unquote(urlsplit(text).path)
+        yield url2pathname(urlsplit(text).path)
     elif url := _DATABASE_URL.fullmatch(text):
         yield unquote(url[1])
 
@@ -71,7 +76,7 @@ def is_glob(name: str) -> bool:
 
 def may_be_data(path: Path) -> bool:
     """Whether it is neither code nor secrets, nor of the system, a library or tidyrl."""
-    here, home = Path.cwd(), Path.home()
+    here, home = Path.cwd(), place_of("~")
     if path.suffix == ".py" or path.name == ".env" or is_installed(str(path)):
         return False
     # A text such as "~" or "/run" says nothing of data.
@@ -82,7 +87,8 @@ def may_be_data(path: Path) -> bool:
         return path.relative_to(here).parts[0] not in _OF_THE_PROJECT or _is_input(path)
     if path.is_relative_to(home) and _SETTINGS.fullmatch(path.relative_to(home).as_posix()):
         return False
-    system = (Path(each) for each in (*_SYSTEM, sys.prefix, sys.base_prefix))
+    of_windows = filter(None, map(os.environ.get, _SYSTEM_VARIABLES))
+    system = (Path(each) for each in (*_SYSTEM, *of_windows, sys.prefix, sys.base_prefix))
     others = [project_root() / HIDDEN, *(each for each in system if not here.is_relative_to(each))]
     return not any(map(path.is_relative_to, others))
 

@@ -14,7 +14,15 @@ from tidyrl.provenance.data import changed_data
 from tidyrl.provenance.identity import identity_of
 from tidyrl.provenance.late_data import late_changes
 from tidyrl.support.console import say
-from tidyrl.support.files import atomic_folder, copy_files, digest, files_in, remove_folder
+from tidyrl.support.files import (
+    atomic_folder,
+    copy_files,
+    digest,
+    files_in,
+    move,
+    relative_path,
+    remove_folder,
+)
 from tidyrl.support.project import HIDDEN, make_hidden_folder, project_root
 
 
@@ -34,7 +42,7 @@ def claim(snapshot: RunFolder, out: str | None) -> Iterator[RunFolder]:
         if not run.path.exists():
             _explain_fresh_start(out, record)
         elif changes := late_changes(earlier := run.record()):
-            aside = run.path.rename(home / f"{_place(out)}-{digest(earlier.token)[:12]}")
+            aside = move(run.path, home / f"{_place(out)}-{digest(earlier.token)[:12]}")
             say(
                 f"Starting afresh: the unfinished run in {aside} is kept, but "
                 f"{next(iter(changes.values()))}."
@@ -47,7 +55,7 @@ def claim(snapshot: RunFolder, out: str | None) -> Iterator[RunFolder]:
 
 def _place(out: str | None) -> str:
     """Two commands that differ only in `out` are two runs."""
-    return digest(os.path.relpath(os.path.expanduser(out)) if out else None)[:8]
+    return digest(relative_path(os.path.expanduser(out)) if out else None)[:8]
 
 
 def unfinished_runs(out: str | None) -> list[tuple[RunFolder, Provenance]]:

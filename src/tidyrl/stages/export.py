@@ -22,7 +22,7 @@ from tidyrl.stages.register import (
 from tidyrl.stages.serving import servable
 from tidyrl.stages.trained import Trained, open_trained
 from tidyrl.support.console import say, warn
-from tidyrl.support.files import write_files
+from tidyrl.support.files import move, write_files
 from tidyrl.support.plugins import load_named
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import out_folder
@@ -93,7 +93,7 @@ def _set_aside(pattern: str | None, own: Collection[str], out: Path) -> None:
             aside = path
             while aside.exists():
                 aside = aside.with_name(f"{aside.name}.old")
-            say(f"Keeping {path} as {path.rename(aside).name}")
+            say(f"Keeping {path} as {move(path, aside).name}")
 
 
 def _scores(trained: Trained, config: Config) -> list[Scores]:

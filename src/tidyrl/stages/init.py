@@ -31,7 +31,14 @@ COPIED = (
 # What a study has in place of those files, or beside them.
 STUDY = Path(__file__).with_name("study_template")
 MOST_SEEDS = 1000
-IGNORED = "__pycache__/\n/.venv/\n/mlflow.db*\n/mlruns/\n/outputs/\n/dvc_plots/\n"
+# Added to any that the folder has.
+FOR_GIT = {
+    ".gitignore": "__pycache__/\n/.venv/\n/mlflow.db*\n/mlruns/\n/outputs/\n/dvc_plots/\n",
+    ".gitattributes": (
+        "# DVC and tidyrl hash these files, so every system must check out the same bytes.\n"
+        "* -text\n*.py text eol=lf\n*.yaml text eol=lf\ndvc.lock text eol=lf\n"
+    ),
+}
 
 
 def init(
@@ -61,15 +68,17 @@ def init(
             shutil.rmtree(folder / name, ignore_errors=True)
             (folder / name).unlink(missing_ok=True)
         raise
-    with (folder / ".gitignore").open("a", encoding="utf-8") as file:
-        file.write(f"\n{IGNORED}" if file.tell() else IGNORED)
-    for git in (["init", "--quiet", "--initial-branch=main"], ["add", "-f", ".gitignore", *names]):
+    for name, lines in FOR_GIT.items():
+        with (folder / name).open("a", encoding="utf-8", newline="\n") as file:
+            file.write(f"\n{lines}" if file.tell() else lines)
+    for git in (["init", "--quiet", "--initial-branch=main"], ["add", "-f", *FOR_GIT, *names]):
         if subprocess.run(["git", *git], cwd=folder).returncode:
             raise TidyError(f"git {git[0]} failed in {folder}, as shown above.")
-    commit = ["git", "commit", "--quiet", "-m", "Start a tidyrl project", ".gitignore", *names]
+    commit = ["git", "commit", "--quiet", "-m", "Start a tidyrl project", *FOR_GIT, *names]
     if subprocess.run(commit, cwd=folder, capture_output=True).returncode:
         say("git could not commit; it may lack your name. `dvc exp run` needs a first commit.")
-    say(f"Made {folder}. With {Path(sys.executable).parent} on PATH: cd {folder} && dvc repro")
+    scripts = Path(sys.executable).parent
+    say(f"Made a project in {folder.resolve()}. Run `dvc repro` there, with {scripts} on PATH.")
     module = (env or task).rpartition(":")[0]
     if module and not PathFinder.find_spec(module.partition(".")[0], [str(folder)]):
         say(f"Put the module {module} in {folder} first, unless it is installed.")

@@ -33,7 +33,14 @@ from tidyrl.provenance.own_code import doubt_about, find_own_code, unrecorded
 from tidyrl.stages.build_env import build_env
 from tidyrl.support import source
 from tidyrl.support.console import say
-from tidyrl.support.files import hash_file, hash_folder, read_json, sha256, write_files
+from tidyrl.support.files import (
+    hash_file,
+    hash_folder,
+    read_json,
+    relative_path,
+    sha256,
+    write_files,
+)
 from tidyrl.support.nested import to_json
 from tidyrl.support.project import out_folder
 from tidyrl.training.callbacks import load_callbacks
@@ -99,7 +106,7 @@ def describe_run(
             else {},
         },
         bound_source=sorted(bound),
-        places={path: os.path.relpath(place) for path, place in own.places.items()},
+        places={path: relative_path(place) for path, place in own.places.items()},
         training_only=sorted(own.files.keys() - playing.files.keys()),
         own_model=own_model,
         data=_data(config, use, names_in_code(playing.files, playing.places)),

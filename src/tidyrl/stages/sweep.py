@@ -34,8 +34,10 @@ class SweepJob:
 
     @property
     def slug(self) -> str:
-        """The name of its folder."""
-        return re.sub(r"[^\w.=-]+", "_", self.name)[:80] + "_" + digest(self.name)[:4]
+        """The name of its folder. Windows keeps some for devices, whatever follows their dot."""
+        name = re.sub(r"[^\w.=-]+", "_", self.name)[:80]
+        name = re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)\.", r"\1_", name)
+        return f"{name}_{digest(self.name)[:4]}"
 
 
 class Outcome(NamedTuple):

@@ -80,7 +80,7 @@ class Report:
             readable=readable,
             as_url=_as_url,
         )
-        (out / "report.html").write_text(page, encoding="utf-8")
+        (out / "report.html").write_bytes(page.encode())
 
 
 def in_words(verdicts: Mapping[Split, Verdict]) -> list[str]:

@@ -25,6 +25,13 @@ class NewChildren:
         kill(self.running())
 
 
+def is_alive(process: psutil.Process) -> bool:
+    """A child cannot ask for its parent's id instead, since on Windows that never changes."""
+    with suppress(psutil.Error):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
 def kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):

@@ -18,6 +18,8 @@ _LIBRARY_SETTINGS = {
     # MLflow's own patience with a server that has gone would hold training up for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    # Those lines have emoji, which Windows cannot write to a file or a pipe.
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 
 

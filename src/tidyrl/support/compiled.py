@@ -18,6 +18,7 @@ from tidyrl.core.errors import UserError
 from tidyrl.support import source
 from tidyrl.support.console import say
 from tidyrl.support.files import sha256
+from tidyrl.support.startup import find_a_place_for_caches
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -96,6 +97,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
             say(f"Compiling: {seconds:.0f} s so far. Later runs reuse tidyrl's compiled code.")
 
 
+find_a_place_for_caches()  # numba refuses to define a cached function without one.
 event.register("numba:compile", _Notice())
 if os.name == "posix":
     os.register_at_fork(after_in_child=_note_fork)

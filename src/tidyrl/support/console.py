@@ -18,8 +18,10 @@ def readable(value: float, digits: int = 4) -> str:
 
 
 def say(message: str) -> None:
+    """What the output's encoding lacks is escaped. A pipe's on Windows has only 256 characters."""
     if not _silent.is_set():
-        print(message, flush=True)
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(message.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,7 @@
 """A full disk, or a place that cannot be written to, as a short message."""
 
 import errno
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ _WRONG_PLACE = (
     *(errno.EACCES, errno.EPERM, errno.EROFS),
     *(errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG),
 )
+# By default, Windows has no folder with a path this long, and says that it is not found.
+_LONG_PATH = 248
 
 
 @contextmanager
@@ -29,9 +32,17 @@ def explained_disk_errors() -> Iterator[None]:
                 f"Cannot write {error.filename2 or error.filename or 'a file'}: "
                 f"{error.strerror}. Make room, then run the same command."
             ) from None
+        names = [os.path.abspath(str(name)) for name in (error.filename, error.filename2) if name]
+        longest = max(names, key=len, default="")
+        if os.name == "nt" and error.errno == errno.ENOENT and len(longest) >= _LONG_PATH:
+            raise UserError(
+                f"{longest} is too long a path for Windows. Turn on its setting "
+                "LongPathsEnabled, or move the project nearer to the drive's root."
+            ) from None
         if error.errno in _WRONG_PLACE:
             raise UserError(
-                f"{error.filename}: {error.strerror}. Mend that, or name another place."
+                f"{error.filename2 or error.filename}: {error.strerror}. Mend that, close any "
+                "program that has it open, or name another place."
             ) from None
         raise
 

@@ -8,6 +8,7 @@ import math
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,8 @@ from tidyrl.core.errors import UserError
 LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}
 # With `cache.type symlink`, DVC turns each of its outputs into a link to such a file.
 _IN_DVC_CACHE = re.compile(r"/files/md5/[0-9a-f]{2}/[0-9a-f]{30}$")
+# How long a virus scanner, or another reader, may hold a file that is to be renamed.
+_PATIENCE_SECONDS = 10
 
 
 def sha256(data: bytes) -> str:
@@ -28,6 +31,26 @@ def sha256(data: bytes) -> str:
 def digest(value: Any) -> str:
     """The hash of a JSON value."""
     return sha256(json.dumps(value, sort_keys=True).encode())
+
+
+def relative_path(path: str | Path, start: str | Path = ".") -> str:
+    """With forward slashes. On another of Windows' drives there is none, so it stays absolute."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return Path(os.path.abspath(path)).as_posix()
+
+
+def move(source: Path, target: Path) -> Path:
+    """Rename it, over any file there. Windows refuses while either is open, so that gets time."""
+    deadline = time.monotonic() + (_PATIENCE_SECONDS if os.name == "nt" else 0)
+    while True:
+        try:
+            return source.replace(target)
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.05)
 
 
 def is_plain_file(path: Path) -> bool:
@@ -71,7 +94,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     partial = path.with_name(f"{path.name}.partial")
     partial.write_bytes(data)
     _sync(partial)
-    partial.replace(path)
+    move(partial, path)
 
 
 @contextmanager
@@ -84,7 +107,7 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
         yield partial
         sync_folder(partial)
         remove_folder(folder)
-        partial.rename(folder)
+        move(partial, folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -94,7 +117,7 @@ def remove_folder(folder: Path) -> None:
     doomed = folder.with_name(f"{folder.name}.removed")
     shutil.rmtree(doomed, ignore_errors=True)
     if folder.exists():
-        shutil.rmtree(folder.rename(doomed))
+        shutil.rmtree(move(folder, doomed))
 
 
 def sync_folder(folder: Path) -> None:

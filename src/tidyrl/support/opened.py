@@ -15,13 +15,14 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from tidyrl.support.imports import LIBRARY, before_own_import, is_installed, is_own_module
 from tidyrl.support.startup import environment_variable
 
 LOG_VARIABLE = "TIDYRL_OPENED_LOG"
-_CODE = (".py", ".pyc", ".so", ".nbi", ".nbc")
+_CODE = (".py", ".pyc", ".so", ".pyd", ".nbi", ".nbc")
 
 
 @dataclass
@@ -103,7 +104,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     callers, called_from = _callers(sys._getframe().f_back)
     importing = next((_module(f) for f in callers if f.f_code.co_name == "<module>"), "__main__")
     is_uri = event != "open" and path.startswith("file:")
-    path = os.path.abspath(unquote(urlsplit(path).path) if is_uri else path)
+    path = os.path.abspath(url2pathname(urlsplit(path).path) if is_uri else path)
     writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_CREAT))
     if importing != "__main__":
         if not is_own_module(sys.modules.get(importing)):  # A library reads for itself.

@@ -19,7 +19,7 @@ def make_hidden_folder(parent: Path) -> Path:
     folder = parent / HIDDEN
     folder.mkdir(parents=True, exist_ok=True)
     if not os.path.lexists(folder / ".gitignore"):
-        (folder / ".gitignore").write_text("*\n")
+        (folder / ".gitignore").write_bytes(b"*\n")
     return folder
 
 

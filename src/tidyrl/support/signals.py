@@ -2,14 +2,18 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from types import FrameType
 
+import psutil
+
 from tidyrl.core.errors import TidyError
+from tidyrl.support.children import is_alive
 from tidyrl.support.startup import STOP_SIGNALS
 
 
@@ -91,6 +95,14 @@ def before_termination(last_act: Callable[[], None]) -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+def signal_main_thread(number: signal.Signals) -> None:
+    """On Windows this wakes no call that waits, and `os.kill` would run no handler at all."""
+    if sys.platform == "win32":
+        signal.raise_signal(number)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
 @cache
 def stop_with_parent(pid: int) -> None:
     """Once the process that started this one has gone, keep sending this one SIGTERM.
@@ -99,9 +111,12 @@ def stop_with_parent(pid: int) -> None:
     """
 
     def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(pid)
+            while is_alive(parent):
+                time.sleep(0.2)
         while True:
-            if os.getppid() != pid:
-                os.kill(os.getpid(), signal.SIGTERM)
+            signal_main_thread(signal.SIGTERM)
             time.sleep(0.2)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -3,12 +3,16 @@
 import atexit
 import ctypes
 import gc
+import io
 import os
 import platform
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+from tidyrl.support.project import HIDDEN, project_root
 
 # Each asks a run to checkpoint and stop. Slurm sends SIGUSR2, to every process of the job.
 STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGUSR2")]
@@ -36,6 +40,20 @@ def collect_garbage_rarely() -> None:
     """Half the time of importing torch and MLflow otherwise goes on scanning what they define."""
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
+
+
+def find_a_place_for_caches() -> None:
+    """With no home folder to write to, compiled code is kept in the project."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    existing = next(folder for folder in (cache, *cache.parents) if os.path.exists(folder))
+    if not (cache.is_absolute() and os.access(existing, os.W_OK)):
+        os.environ["XDG_CACHE_HOME"] = str(project_root() / HIDDEN / "cache")
+
+
+def print_any_text() -> None:
+    """Let libraries and the user's code print what the output's encoding lacks, as escapes."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def keep_freed_memory() -> None:

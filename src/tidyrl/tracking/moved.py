@@ -2,7 +2,7 @@
 
 import sqlite3
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 # Every column in which MLflow keeps an absolute path to artifacts.
 _PATH_COLUMNS = (
@@ -21,13 +21,15 @@ def follow_move(database: Path) -> None:
         for (location,) in connection.execute(
             "SELECT artifact_location FROM experiments"
         ).fetchall():
-            old = Path(location)
+            old = PureWindowsPath(location)  # which reads the paths of every system
             new = database.parent / "mlruns" / old.name
-            if old.parent.name != "mlruns" or old == new or not new.exists():
+            if old.parent.name != "mlruns" or Path(location) == new or not new.exists():
                 continue
+            # MLflow lowers a drive's letter in some columns, and not in others.
             for table, column in _PATH_COLUMNS:
                 connection.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE {column} = :old OR substr({column}, 1, length(:old) + 1) = :old || '/'",
+                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/' "
+                    "COLLATE NOCASE",
                     {"old": location, "new": str(new)},
                 )

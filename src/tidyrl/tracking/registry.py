@@ -1,5 +1,6 @@
 """MLflow's model registry: versions, aliases, and the checkpoints behind them."""
 
+import getpass
 import json
 import re
 from collections.abc import Mapping
@@ -13,8 +14,6 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModel
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
-from mlflow.tracking.context.default_context import _get_user
-from mlflow.utils.validation import _validate_model_name
 
 from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.core.errors import UserError
@@ -31,11 +30,8 @@ _REF = re.compile(r"models:/(?P<name>[^/]+?)(?:@(?P<alias>[\w-]+)|/(?P<version>\
 
 def check_name(name: str, key: str) -> None:
     """MLflow registers a name with @, ? or #, but a models:/ URI cannot then hold it."""
-    with suppress(MlflowException):
-        _validate_model_name(name)
-        if not set(name) & set("@?#"):
-            return
-    raise UserError(f"{key}: {name!r} is no name for a model. Leave out /, :, @, ? and #.")
+    if not name.strip() or name == "." or name.startswith("..") or set(name) & set("/:@?#"):
+        raise UserError(f"{key}: {name!r} is no name for a model. Leave out /, :, @, ? and #.")
 
 
 def check_alias(alias: str) -> None:
@@ -72,8 +68,15 @@ def set_terms(name: str, terms: Mapping[str, Any]) -> None:
     with tracking_errors():
         _create(client, name)
         when = f"{datetime.now(UTC):%Y-%m-%d_%H-%M-%S.%f}"
-        client.set_registered_model_tag(name, f"{_TERMS}.{when}", f"{text} by {_get_user()}")
+        client.set_registered_model_tag(name, f"{_TERMS}.{when}", f"{text} by {_user()}")
         client.set_registered_model_tag(name, _TERMS, text)
+
+
+def _user() -> str:
+    """A container's user may have no name."""
+    with suppress(ImportError, KeyError, OSError):
+        return getpass.getuser()
+    return "unknown"
 
 
 def _create(client: MlflowClient, name: str) -> None:

@@ -19,7 +19,7 @@ from tidyrl.core.results import MISSING_RATE
 from tidyrl.provenance.identity import free_keys, identity_of
 from tidyrl.provenance.problem import problem_hashes
 from tidyrl.studies.results import PROBLEM_HASHES, TRAINING_HASHES, Curve, Result
-from tidyrl.support.files import digest, read_json
+from tidyrl.support.files import digest, read_json, relative_path
 from tidyrl.support.nested import from_json, to_json
 from tidyrl.tracking.attachments import fullness, prefix_of
 from tidyrl.tracking.errors import tracking_errors
@@ -123,7 +123,7 @@ def result_in(folder: RunFolder) -> Result:
     record = folder.record()
     settings = _settings(as_params(record.settings), record.portable)
     hashes = identity_of(record).hashes() | problem_hashes(folder, record)
-    result = Result(record.run_id, os.path.relpath(folder.path), settings, hashes)
+    result = Result(record.run_id, relative_path(folder.path), settings, hashes)
     if not folder.is_finished:
         return replace(result, status="unfinished", began=folder.path.stat().st_mtime)
     history, summary = folder.checkpoint("final").history(), folder.path / SUMMARY

@@ -17,7 +17,7 @@ from mlflow.store.db.utils import _initialize_tables
 from sqlalchemy import URL, create_engine, make_url
 
 from tidyrl.core.errors import UserError
-from tidyrl.support.files import digest
+from tidyrl.support.files import digest, move
 from tidyrl.support.nested import flatten
 from tidyrl.support.project import project_root
 from tidyrl.tracking.errors import (
@@ -209,4 +209,4 @@ def _create(database: Path) -> None:
     engine = create_engine(URL.create("sqlite", database=str(partial)))
     _initialize_tables(engine)
     engine.dispose()
-    partial.replace(database)
+    move(partial, database)

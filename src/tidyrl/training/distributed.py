@@ -6,11 +6,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate
 from operator import add
 from signal import Signals
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ _NEVER = timedelta(days=20)  # The roll call keeps the time, and can say who is 
 _TICK = timedelta(seconds=TICK)
 _AWAKE_SECONDS = 0.005  # An answer that finds its rank asleep is slower to arrive.
 _HEADER = 16  # bytes: a message's length, and the sender's stop signal
+_yield_core = getattr(os, "sched_yield", partial(sleep, 0))  # Windows has only the second.
 
 
 class TorchGroup(Group):
@@ -97,7 +98,7 @@ class TorchGroup(Group):
             work = dist.all_to_all_single(received, sent, *sizes, async_op=True)
             deadline = perf_counter() + _AWAKE_SECONDS
             while not work.is_completed() and perf_counter() < deadline:
-                os.sched_yield()
+                _yield_core()
             while not work.is_completed():
                 self.roll_call.check()
                 with suppress(RuntimeError):

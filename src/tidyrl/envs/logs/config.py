@@ -97,6 +97,7 @@ def minari_folder(name: str) -> str | None:
     """From a folder, or from the id of a dataset on this machine. Nothing is ever downloaded."""
     root = os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")
     for folder in (Path(name), Path(root, name)):
-        if any((folder.expanduser() / part / "metadata.json").is_file() for part in ("data", "")):
+        place = Path(os.path.expanduser(folder))
+        if any((place / part / "metadata.json").is_file() for part in ("data", "")):
             return folder.as_posix()
     return None

@@ -1,0 +1,3 @@
+"""tidyrl's version, which pyproject.toml reads too."""
+
+VERSION = "0.1.0"
