@@ -5,29 +5,26 @@ export MLFLOW_DISABLE_TELEMETRY := true
 export ORT_DISABLE_TELEMETRY := 1
 export DVC_NO_ANALYTICS := 1
 
-# Modules are compiled when first imported, not all at once, so the bytecode must be kept.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL = .venv/bin/python -m pip install --quiet --no-compile -c constraints.txt -e
 
-.PHONY: run lint compile older-cpu check test test-all test-cluster test-portable same-weights bench
+.PHONY: core dev run lint compile older-cpu check test test-all test-cluster test-portable same-weights bench
 
-run: .venv/has-core
-	@test -e .git || git init --quiet  # DVC needs a repository, which a zip download lacks
-	.venv/bin/python -m dvc repro
+run:
+	@$(PYTHON) tasks.py run
 
-lint: .venv/has-dev
+lint: dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
 # Compiles once, beside the linters. Each of pytest's workers would otherwise do it for itself.
-compile: .venv/has-dev
+compile: dev
 	.venv/bin/python tests/known_answers.py 2
 
 # This test compiles everything anew, for another CPU, so it takes the other core meanwhile.
 OLDER_CPU := tests/test_known_answers.py::test_so_it_does_on_more_threads_and_with_an_older_cpus_code
-older-cpu: .venv/has-dev
+older-cpu: dev
 	.venv/bin/pytest $(OLDER_CPU)
 
 check: lint
@@ -42,37 +39,29 @@ test-all: lint
 
 # Whether the working tree, or the commit OTHER, trains the weights that the commit BASE does.
 BASE ?= HEAD
-same-weights: .venv/has-dev
+same-weights: dev
 	.venv/bin/python benchmarks/same_weights.py $(BASE) $(OTHER)
 
-# The known answers on ARM64 under qemu, and with the oldest and newest libraries, or ONLY one.
-test-portable: .venv/has-core
+# Windows under Wine, ARM64 under qemu, the oldest and newest libraries and macOS's wheels, or ONLY one.
+test-portable: dev
 	scripts/test_portable.sh $(ONLY)
 
 # Installs Debian's Slurm, munge and PostgreSQL if they are missing. Needs root, or sudo.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CLUSTER := slurmctld slurmd slurm-client munge postgresql iproute2 procps
-test-cluster: .venv/has-dev
+test-cluster: dev
 	dpkg -s $(CLUSTER) >/dev/null 2>&1 || ($(SUDO) apt-get update -qq && \
 		$(SUDO) apt-get install -y -qq --no-install-recommends $(CLUSTER))
 	$(SUDO) unshare --net --uts --pid --fork --mount-proc --kill-child \
 		env PATH="$(PATH):/usr/sbin" sh -c '.venv/bin/pytest tests/cluster/test_*.py; exit $$?'
 
 # One of them alone: make bench ONLY=presets
-bench: .venv/has-bench
+bench:
+	$(PYTHON) tasks.py install atari box2d mujoco optuna pettingzoo
 	.venv/bin/python benchmarks/run.py $(ONLY)
 
-.venv/bin/python:
-	$(PYTHON) -m venv .venv
+core:
+	@$(PYTHON) tasks.py install
 
-.venv/has-core: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) .
-	@touch $@
-
-.venv/has-dev: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) '.[dev,atari,optuna,pettingzoo,slurm]'
-	@touch $@ .venv/has-core
-
-.venv/has-bench: pyproject.toml constraints.txt | .venv/bin/python
-	$(INSTALL) '.[atari,box2d,mujoco,optuna,pettingzoo]'
-	@touch $@ .venv/has-core
+dev:
+	@$(PYTHON) tasks.py install tests
