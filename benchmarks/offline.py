@@ -138,17 +138,19 @@ def print_speed() -> None:
         print(f"Updates a second with {hidden}: {spread(a / b for a, b in pairs)} times ({speeds})")
 
 
-def print_load() -> None:
-    folder, rng, names = (
-        Bench("offline").folder,
-        np.random.default_rng(0),
-        [f"s{n}" for n in range(17)],
-    )
+def write_large_tables(folder: Path, names: list[str]) -> None:
+    rng = np.random.default_rng(0)
     table = {name: rng.standard_normal(10**7).round(5) for name in [*names, "reward"]}
     table |= {"action": rng.integers(4, size=10**7), "episode": np.arange(10**7) // 100}
     pyarrow.csv.write_csv(pa.table(table), folder / "large.csv")
     pd.DataFrame(table).to_parquet(folder / "large.parquet")
-    del table
+
+
+def print_load() -> None:
+    folder, names = Bench("offline").folder, [f"s{n}" for n in range(17)]
+    # In another process, because a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_large_tables, folder, names).result()
     for name in ("large.csv", "large.parquet"):
         config = LogsConfig(
             logs=name, columns=ColumnsConfig(tuple(names), ("action",), "reward", "episode")

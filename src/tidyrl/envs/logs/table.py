@@ -217,11 +217,11 @@ class Table:
     def _check_decimal_marks(self) -> None:
         if not (comma := next(iter(self._commas.values()), None)):
             return
-        remedy = "Save its numbers with no separator of thousands"
+        remedy = "Save its numbers with a decimal point, and no separator of thousands"
         if self._point:
             raise self.refusal(f"has both {comma} and {self._point}. {remedy}")
         if not self._decimal_commas:
-            raise self.refusal(f"has {comma}, whose comma may mean either. {remedy}, and a point")
+            raise self.refusal(f"has {comma}, whose comma may mean either. {remedy}")
 
     def _not_a_number(self, cell: str, row: int, name: str) -> UserError:
         return self.refusal(
