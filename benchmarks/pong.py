@@ -5,7 +5,7 @@ import subprocess
 
 from common import Bench
 
-from tidyrl.checkpoints.run_folder import RunFolder
+from tidyrl.runs.run_folder import RunFolder
 
 bench = Bench("pong")
 process = bench.start(

@@ -21,7 +21,7 @@ class Residual(nn.Module):
         self.last = nn.LayerNorm(width)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        features = self.first(torch.cat([each.flatten(1) for each in inputs.values()], dim=1))
+        features = self.first(torch.cat([tensor.flatten(1) for tensor in inputs.values()], dim=1))
         for block in self.blocks:
             features = features + block(features)
         return self.last(features)

@@ -10,8 +10,8 @@ from helpers import ROOT, Project, shell, toy
 from hypothesis import settings
 
 from tidyrl import cli
-from tidyrl.support.command import watch_own_code
 from tidyrl.support.startup import collect_garbage_rarely
+from tidyrl.user_code.watch import watch_own_code
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

@@ -19,13 +19,13 @@ from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.minibatch import Minibatch
 from tidyrl.compiler.function import Compiler
-from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.yaml_files import read_yaml, write_yaml
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
+from tidyrl.loading.configs import for_training
+from tidyrl.native.routine import Routine
 from tidyrl.support.nested import flatten, merge
-from tidyrl.support.routine import Routine
 from tidyrl.support.state import load_state, load_weights, save_state
 from tidyrl.training.assembly import build_algorithm, build_model
 
@@ -88,7 +88,7 @@ def learner_for(*arguments):
     config = for_training(as_tree(arguments)).config
     task = open_task(config.env)
     env = task.make("train", config.env.num_envs, config.seed)
-    bare = task.bare("validation", 1).spec
+    bare = task.make_unfiltered("validation", 1).spec
     known = {"filters": config.env.filters, "bare_spec": bare}
     model, total = build_model(config, env.spec).to(config.device), config.train.total_steps
     compiles = config.device == "cpu" and getattr(config.algorithm, "fast_path", True)

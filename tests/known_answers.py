@@ -11,18 +11,18 @@ from contextlib import chdir, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
-from tidyrl.checkpoints.run_folder import RunFolder
 from tidyrl.compiler import threads as threads_module
-from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.envs.function_policy import FunctionPolicy
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import open_task
 from tidyrl.evaluation.recording import TapedEnv, write_dataset
+from tidyrl.loading.configs import for_training
+from tidyrl.runs.run_folder import RunFolder
 from tidyrl.stages.retrain import retrain
-from tidyrl.stages.snapshot import write_snapshot
 from tidyrl.support.files import digest
+from tidyrl.training.snapshot import write_snapshot
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 
@@ -94,7 +94,9 @@ ANSWERS = {
 
 def record_demonstrations():
     taped = TapedEnv(
-        open_task(GymConfig(id="toys:RoundedPendulum", max_episode_steps=200)).bare("train", 2)
+        open_task(GymConfig(id="toys:RoundedPendulum", max_episode_steps=200)).make_unfiltered(
+            "train", 2
+        )
     )
     rule = FunctionPolicy(lambda seen: seen[2:].clip(-2, 2), taped.spec)
     Path("demos").mkdir()
@@ -109,7 +111,7 @@ def answer(name, threads):
             record_demonstrations()
         config = for_training(as_tree(f"{RUNS[name]} {common}".split())).config
         write_snapshot(config, run := RunFolder(Path(folder)), None, None)
-        assert run.record().portable, run.record().in_torch
+        assert run.run_spec().portable, run.run_spec().in_torch
         retrain(run, config.train.total_steps)
         history = run.checkpoint("final").history()
     timed = ("speed/", "seconds/")

@@ -9,7 +9,7 @@ ALGORITHMS = (
     f"algorithms/{name}/" for name in ("ppo", "search", "dqn", "sac", "bc", "iql", "multi_agent")
 )
 PLUGINS = ("kaiwu/", "envs/vacuum/", "envs/pettingzoo/", *ALGORITHMS, "builtin.py")
-PLUGINS += ("extend.py", "models/soft_actor_critic.py")
+PLUGINS += ("extend.py", "runs/migrations.py", "models/soft_actor_critic.py")
 NAMES = re.compile(
     r"vacuum|kaiwu|pettingzoo|(?<![a-z])(e?ppo|sac|bc|iql|(?<!Nature )dqn)(?![a-z])|pgpe|"
     r"[\"'`]search\.(?!json)|algorithms\.search",

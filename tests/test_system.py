@@ -16,7 +16,7 @@ from helpers import QUICK_EVAL, TINY, VACUUM, read_json, toy, wait_for
 import tidyrl
 import tidyrl.runtime
 from tidyrl.core.version import VERSION
-from tidyrl.stages.sweep import SweepJob
+from tidyrl.studies.sweep import SweepJob
 from tidyrl.support.children import is_alive
 from tidyrl.support.files import write_atomically
 

@@ -21,7 +21,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Keeps `import tidyrl` light, so that the runtime and `--help` need no torch."""
+    """Import the API at its first use, so that the runtime and `--help` need no torch."""
     if name not in __all__:
         raise AttributeError(f"module 'tidyrl' has no attribute {name!r}")
     from tidyrl import api

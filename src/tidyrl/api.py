@@ -10,31 +10,30 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tidyrl.checkpoints.run_folder import RECORD, RunFolder
-from tidyrl.config.compose import for_checkpoint, for_training
+from tidyrl.config.limits import check_standalone
 from tidyrl.config.overrides import as_tree
-from tidyrl.config.references import policy_references
 from tidyrl.core.errors import UserError
-from tidyrl.provenance.origin import trained_here
-from tidyrl.provenance.received import check_received
-from tidyrl.stages.acting import TrainedPolicy
-from tidyrl.stages.by_hand import train_by_hand
-from tidyrl.stages.trained import IN_MEMORY_ID
-from tidyrl.support import source
-from tidyrl.support.command import library_settings, watch_own_code
-from tidyrl.support.disk_errors import explained_disk_errors
+from tidyrl.loading.configs import for_checkpoint, for_training
+from tidyrl.loading.current_env import policy_references
+from tidyrl.loading.policy import TrainedPolicy
+from tidyrl.loading.trained import IN_MEMORY_ID
+from tidyrl.provenance.allowlist import check_allowlist, trained_here
+from tidyrl.runs.disk_errors import explained_disk_errors
+from tidyrl.runs.run_folder import RECORD, RunFolder
 from tidyrl.support.nested import merge, unflatten
-from tidyrl.support.startup import import_from_working_folder
+from tidyrl.support.startup import import_from_working_folder, library_settings
 from tidyrl.tracking.active import under_active_run
 from tidyrl.tracking.refs import find_checkpoint
 from tidyrl.training.callbacks import Callback
+from tidyrl.user_code import source
+from tidyrl.user_code.watch import watch_own_code
 
 if TYPE_CHECKING:  # Each is imported when it is called, so that `load` needs none of them.
-    from tidyrl.stages.compare import Comparison
-    from tidyrl.stages.evaluate import Evaluation
-    from tidyrl.stages.export import Export
-    from tidyrl.stages.promote import Promotion
-    from tidyrl.stages.reproduce import Reproduction
+    from tidyrl.commands.compare import Comparison
+    from tidyrl.commands.export import Export
+    from tidyrl.commands.promote import Promotion
+    from tidyrl.evaluation.report import Evaluation
+    from tidyrl.reproduction.run import Reproduction
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,23 @@ def train(env_factory: Callable[..., Any] | str | None = None, overrides: Overri
 
     `env_factory` makes one Gymnasium env, or is its id; without it, the config chooses the task.
     """
-    typed, factory = _typed(overrides), None
+    cli_overrides, factory = _typed(overrides), None
     if env_factory is not None:
         name = env_factory if isinstance(env_factory, str) else _importable_name(env_factory)
         if not name and not callable(env_factory):
             raise UserError("env_factory must make an env, as in lambda: gymnasium.make(...).")
         factory = env_factory if callable(env_factory) and not name else None
-        typed = merge({"task": "gym"}, merge(typed, {"env": {"id": name or IN_MEMORY_ID}}))
+        cli_overrides = merge(
+            {"task": "gym"}, merge(cli_overrides, {"env": {"id": name or IN_MEMORY_ID}})
+        )
     with _command() as tags:
-        summary = train_by_hand(for_training(typed), factory=factory, tags=tags)
+        check_standalone(composed := for_training(cli_overrides))
+        from tidyrl.training import session
+        from tidyrl.training.job import Job
+
+        summary = session.train(
+            composed.config, Job.standalone(composed, factory=factory, tags=tags)
+        )
     out = Path(summary["out"])
     return Result(load(out, trust=True), summary["run_id"], out, summary, factory)
 
@@ -75,31 +82,31 @@ def train(env_factory: Callable[..., Any] | str | None = None, overrides: Overri
 @library_settings()
 def evaluate(ref: Ref | None, overrides: Overrides = (), *, trust: bool = False) -> "Evaluation":
     """Test a policy as `tidyrl evaluate` does. Without a `ref`, override `policy` and `task`."""
-    from tidyrl.stages.evaluate import evaluate
+    from tidyrl.evaluation.testing import evaluate
 
     with _command():
         config = for_checkpoint(_about(ref, overrides, trust), "eval").config
-        return evaluate(config, ref._factory if isinstance(ref, Result) else None)
+        return evaluate(config, _factory_of(ref))
 
 
 @library_settings()
 def export(ref: Ref, overrides: Overrides = (), *, trust: bool = False) -> "Export":
     """Write a policy for deployment, as `tidyrl export` does."""
-    from tidyrl.stages.export import export
+    from tidyrl.commands.export import export
 
     with _command():
         config = for_checkpoint(_about(ref, overrides, trust), "export").config
-        return export(config, ref._factory if isinstance(ref, Result) else None)
+        return export(config, _factory_of(ref))
 
 
 @library_settings()
 def record(ref: Ref | None, overrides: Overrides = (), *, trust: bool = False) -> Path:
     """Save episodes as `tidyrl record` does. Without a `ref`, override `policy` and `task`."""
-    from tidyrl.stages.record import record
+    from tidyrl.commands.record import record
 
     with _command():
         config = for_checkpoint(_about(ref, overrides, trust), "record").config
-        return record(config, ref._factory if isinstance(ref, Result) else None)
+        return record(config, _factory_of(ref))
 
 
 @library_settings()
@@ -113,10 +120,10 @@ def compare(
     out: str | os.PathLike[str] | None = None,
 ) -> "Comparison":
     """Rank runs or sweeps, as `tidyrl compare` does."""
-    from tidyrl.stages.compare import compare
+    from tidyrl.commands.compare import compare
 
     listed = [refs] if isinstance(refs, str | os.PathLike | Result) else refs
-    ids = [each.run_id if isinstance(each, Result) else _as_text(each) for each in listed]
+    ids = [ref.run_id if isinstance(ref, Result) else _as_text(ref) for ref in listed]
     by, same = ([keys] if isinstance(keys, str) else keys for keys in (by, same))
     scores = Path(reference) if isinstance(reference, str | os.PathLike) else reference
     with _command():
@@ -133,7 +140,7 @@ def reproduce(
     trust: bool = False,
 ) -> "Reproduction":
     """Retrain a run or a study as `tidyrl reproduce` does. The result is true if identical."""
-    from tidyrl.stages.reproduce_study import reproduce_any
+    from tidyrl.commands.reproduce import reproduce_any
 
     with _command():
         return reproduce_any(_as_text(ref), step, trust, sample, jobs)
@@ -152,14 +159,11 @@ def promote(
     trust: bool = False,
 ) -> "Promotion":
     """Decide as `tidyrl promote` does. The result is true if the alias has moved."""
-    from tidyrl.stages.promote import promote
+    from tidyrl.commands.promote import promote
 
-    typed, factory = (
-        _about(None, overrides, trust),
-        ref._factory if isinstance(ref, Result) else None,
-    )
+    cli_overrides, factory = _about(None, overrides, trust), _factory_of(ref)
     with _command():
-        asked = (_as_text(ref), name, alias, margin, typed)
+        asked = (_as_text(ref), name, alias, margin, cli_overrides)
         return promote(*asked, factory, change_terms, on_estimate)
 
 
@@ -171,15 +175,18 @@ def load(ref: Ref, *, trust: bool = False) -> TrainedPolicy:
         if trust or trained_here(checkpoint):
             import_from_working_folder()
         else:
-            _refuse_modules_lying_around([each.module for each in parts])
+            _refuse_modules_lying_around([part.module for part in parts])
         if not trust:
-            check_received(checkpoint, parts, option="trust=True")
+            check_allowlist(checkpoint, parts, option="trust=True")
     return TrainedPolicy(checkpoint, trust)
 
 
 def _refuse_modules_lying_around(modules: Sequence[str]) -> None:
-    """They may have come with the run, and a notebook has its folder on sys.path."""
-    for path, place in source.collect(modules, follow_library=False).places.items():
+    """Refuse modules in the working folder that the user has not imported.
+
+    They may have come with the run, and a notebook has its folder on sys.path.
+    """
+    for path, place in source.collect(modules, with_library=False).places.items():
         if (
             source.module_of(path) not in sys.modules
             and Path(place).resolve() == Path(path).resolve()
@@ -201,11 +208,15 @@ def _command() -> Iterator[dict[str, str]]:
 def _as_text(ref: Ref) -> str:
     if isinstance(ref, Result):
         run = RunFolder(ref.out)  # A later run may have taken its place there.
-        in_place = (run.path / RECORD).exists() and run.record().run_id == ref.run_id
+        in_place = (run.path / RECORD).exists() and run.run_spec().run_id == ref.run_id
         return str(ref.out) if in_place else ref.run_id
     if not isinstance(ref, str | os.PathLike):
         raise UserError("Give a folder, a run id or what train returned. Save a policy first.")
     return os.fspath(ref)
+
+
+def _factory_of(ref: Ref | None) -> Callable[..., Any] | None:
+    return ref._factory if isinstance(ref, Result) else None
 
 
 def _about(ref: Ref | None, overrides: Overrides, trust: bool) -> dict[str, Any]:
@@ -220,9 +231,9 @@ def _typed(overrides: Overrides) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """A class or a function stands for its name."""
+    """Convert an override to plain values. A class or a function becomes its name."""
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, np.generic | np.ndarray):
@@ -238,7 +249,7 @@ def _plain(value: Any) -> Any:
 
 
 def _importable_name(factory: Any, in_script: bool = False) -> str | None:
-    """A factory that a module defines can be recorded by name, and so its run can be proved."""
+    """The `module:name` of a factory, if a module defines it. Only then can its run be proved."""
     module, name = getattr(factory, "__module__", ""), getattr(factory, "__qualname__", "")
     found = (in_script or module != "__main__") and getattr(
         sys.modules.get(module), name, None

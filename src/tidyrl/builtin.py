@@ -31,10 +31,10 @@ TASKS = {
 # By `env.kind`: what such a task does in place of a command's usual work.
 COMMANDS_OF_TASK = {
     "logs": {
-        "check": "tidyrl.stages.offline.check:check",
-        "evaluate": "tidyrl.stages.offline.evaluate:evaluate",
-        "card": "tidyrl.stages.offline.evaluate:card_scores",
-        "contest": "tidyrl.stages.offline.contest:contest_of",
+        "check": "tidyrl.offline.check:check",
+        "evaluate": "tidyrl.offline.evaluate:evaluate",
+        "card": "tidyrl.offline.evaluate:card_scores",
+        "contest": "tidyrl.offline.contest:contest_of",
     }
 }
 # By config section.
@@ -61,19 +61,16 @@ OF_TASK = {
         )
     }
 }
-# The sections that every config has. Each of the others comes with its preset, which sets `algo`
-# to its name. So a user's own algorithm may go by that name too.
-ALWAYS_THERE = ("ppo", "search")
-# The keys of theirs whose values are paths.
-PATH_KEYS = ("bc.demonstrations", "iql.demonstrations")
 # By `export.formats`.
 EXPORTERS = {
     "onnx": "tidyrl.exporters.graphs:OnnxExporter",
     "unity": "tidyrl.exporters.graphs:UnityExporter",
     "kaiwu": "tidyrl.kaiwu.exporter:KaiwuExporter",
 }
-# How to tell a format's files where no listing does. checkpoints/unlisted.py has the others.
+# How to tell a format's files where no listing does. runs/unlisted.py has the others.
 RECOGNISERS = {"kaiwu": "tidyrl.kaiwu.recognise:exported_files"}
+# The vacuum's rules for feature modules that have no plan.
+OLDER_RULES = "tidyrl.runs.migrations:OLDER_VACUUM_RULES"
 # The module that train.clone runs.
 CLONING = "tidyrl.algorithms.bc.from_rule"
 ARENA = "tidyrl.kaiwu.arena:arena"
@@ -107,8 +104,8 @@ def command_of(kind: str, command: str) -> str | None:
 
 
 def section_chosen_by(settings: Mapping[str, Any]) -> str:
-    """Which of ALGORITHMS a preset has chosen."""
-    if (algo := str(settings.get("algo"))) in ALGORITHMS.keys() & settings.keys() - {*ALWAYS_THERE}:
+    """Which of ALGORITHMS a preset has chosen: by `algo`, by `search.method`, or by default."""
+    if (algo := str(settings.get("algo"))) in ALGORITHMS.keys() & settings.keys() - {DEFAULT_ALGO}:
         return algo
     search = settings.get("search")
     return "search" if isinstance(search, Mapping) and search.get("method") else "ppo"

@@ -22,8 +22,8 @@ from tidyrl.models.critic import Critic
 from tidyrl.models.heads import Distribution
 from tidyrl.models.inputs import Inputs
 from tidyrl.models.soft_actor_critic import Bounds, Squashed
-from tidyrl.support.plugins import Named
 from tidyrl.training.callbacks import Callback, RunView
+from tidyrl.user_code.plugins import Named
 
 __all__ = [
     "DQN",
@@ -57,7 +57,10 @@ __all__ = [
 
 
 class Task(GymTask):
-    """Override `make_env` and `baselines`, and set `Config`, `score` and `rates`."""
+    """The base class of a user's task.
+
+    Override `make_env` and `baselines`, and set `Config`, `score` and `rates`.
+    """
 
     @dataclass(frozen=True)
     class Config(GymConfig):

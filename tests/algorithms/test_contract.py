@@ -13,12 +13,12 @@ from ranks import finish, folder_of, start
 
 import tidyrl
 import tidyrl.runtime
-from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.presets import template
 from tidyrl.envs.checks import BadValueError
+from tidyrl.loading.configs import for_training
 from tidyrl.models.determinism import seeded_torch
-from tidyrl.support.state import pieces_named
+from tidyrl.support.state import chunks_named
 
 EACH = pytest.mark.parametrize("algo", SMALL)
 NEAR_100 = ("task=gym", "env.kwargs.centre=100")
@@ -87,7 +87,7 @@ def test_a_run_is_tracked_proved_evaluated_exported_promoted_and_extended(projec
     assert f"{algo}/lr" in run.data.metrics
     verdict = tidyrl.reproduce("run", sample=1)
     assert verdict
-    assert "1 of 4 stretches" in verdict.reason
+    assert "1 of 4 segments" in verdict.reason
     assert "does not vouch" not in str(verdict)
 
     first, second = (tidyrl.evaluate("run", QUICK_EVAL).metrics for _ in range(2))
@@ -115,7 +115,7 @@ def test_a_damaged_piece_costs_only_the_checkpoints_that_name_it(project):
     project.train(*DQN, out="whole")
     crash(project)
     earlier, latest = project.unfinished_checkpoints()
-    name = (set(pieces_named(latest)) - set(pieces_named(earlier))).pop()
+    name = (set(chunks_named(latest)) - set(chunks_named(earlier))).pop()
     (latest.parents[1] / f"chain/pieces/{name}.safetensors").write_bytes(b"rot")
     assert project.train(*DQN)["resumed_from"] == 128
     assert "Falling back" in project.printed
@@ -130,7 +130,7 @@ def test_the_buffer_stays_with_the_runs_folder_unless_it_is_asked_for(project):
 
     longer = ("train.total_steps=2048", "train.keep_mb=0", "train.keep_last=1")
     summary = project.train(*DQN, *longer)
-    named = {name for each in Path("run/checkpoints").iterdir() for name in pieces_named(each)}
+    named = {name for each in Path("run/checkpoints").iterdir() for name in chunks_named(each)}
     assert {path.stem for path in Path("run").rglob("pieces/*")} == named
     assert uploaded(summary) == []
     assert tidyrl.reproduce(summary["run_id"])

@@ -7,8 +7,8 @@ import pytest
 from helpers import QUICK_EVAL, ROOT, SMALL, curves, read_json, toy
 
 import tidyrl
-from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
+from tidyrl.loading.configs import for_training
 
 ANYWHERE = "Proof: yes, on any CPU"
 LOOP = ("train.total_steps=256", "train.validation_episodes=2")

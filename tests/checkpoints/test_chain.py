@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from helpers import QUICK_EVAL, curves, toy
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
-from tidyrl.checkpoints.history import History
-from tidyrl.checkpoints.store import MOST_STATES, CheckpointStore, folders_in, latest_whole
+from tidyrl.runs.checkpoint import Checkpoint
+from tidyrl.runs.history import History
+from tidyrl.runs.store import MOST_STATES, CheckpointStore, folders_in, latest_whole
 
 
 def size_of(*folders):

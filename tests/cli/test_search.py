@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from tidyrl.config.compose import for_training
+from tidyrl.loading.configs import for_training
 from tidyrl.studies.trials import Trial, Trials, best_third
 from tidyrl.support.files import read_json
 
@@ -107,11 +107,11 @@ def test_a_search_that_could_only_mislead_is_refused(project, arguments, message
 
 
 def plan_of(*arguments):
-    from tidyrl.cli.sweep import for_hydra, for_jobs
     from tidyrl.config.overrides import parse
-    from tidyrl.config.sweeper import search_config
-    from tidyrl.stages.launcher import Launcher
-    from tidyrl.stages.search_plan import plan_search
+    from tidyrl.studies.launcher import Launcher
+    from tidyrl.studies.multirun import for_hydra, for_jobs
+    from tidyrl.studies.search_config import search_config
+    from tidyrl.studies.search_plan import plan_search
 
     typed = [parse(argument, sweeping=True) for argument in arguments]
     launcher = Launcher(for_hydra(typed), Path("search"))

@@ -6,10 +6,10 @@ import pytest
 from helpers import ROOT
 
 from tidyrl import builtin
-from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.presets import choices
 from tidyrl.config.schema import check, defaults
+from tidyrl.loading.configs import for_training
 from tidyrl.support.nested import flatten
 
 

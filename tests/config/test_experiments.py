@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from tidyrl.config.compose import for_training
 from tidyrl.config.overrides import as_tree, parse
-from tidyrl.stages.grid import grid_jobs
+from tidyrl.loading.configs import for_training
+from tidyrl.studies.grid import grid_jobs
 
 
 def composed(*arguments):

@@ -14,7 +14,7 @@ from tidyrl.core.step import Action
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
 from tidyrl.envs.trace import Trace
-from tidyrl.support.routine import Routine
+from tidyrl.native.routine import Routine
 
 BOTH = ("Everything", "EverythingInPython")
 METRICS = "env.metrics=[cost,cost_sum,cost_last,is_big,is_absent]"

@@ -118,7 +118,7 @@ def test_workers_give_the_same_steps_as_one_process():
     ],
 )
 def test_the_probe_tells_whether_an_env_can_be_replayed(settings, expected):
-    assert (not open_task(GymConfig(**settings)).find_habits().not_replayable) is expected
+    assert (not open_task(GymConfig(**settings)).find_traits().not_replayable) is expected
 
 
 def test_evaluation_plays_the_same_episodes_with_any_number_of_rows_and_favours_no_length():
@@ -143,10 +143,11 @@ def test_memory_does_not_survive_an_episode():
 def test_mujoco_may_be_asked_for_a_picture_twice_even_without_a_screen(tmp_path):
     pytest.importorskip("mujoco")
     (tmp_path / "twice.py").write_text(
+        "from tidyrl.envs.drawing import episode_frames\n"
         "from tidyrl.envs.gym.config import GymConfig\n"
         "from tidyrl.envs.task import open_task\n"
         "for name in ('Hopper-v5', 'Ant-v5'):\n"
-        "    list(open_task(GymConfig(id=name)).frames('validation', None))\n"
+        "    list(episode_frames(open_task(GymConfig(id=name)), 'validation', None))\n"
         "print('survived')\n"
     )
     assert "survived" in shell("python twice.py", tmp_path)

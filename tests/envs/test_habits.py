@@ -19,8 +19,8 @@ from helpers import QUICK_EVAL, TINY, curves, free_port, read_json, wait_for
 import tidyrl
 import tidyrl.runtime
 from tidyrl.envs.gym.config import GymConfig
-from tidyrl.envs.habits import Habits
 from tidyrl.envs.task import open_task
+from tidyrl.envs.traits import EnvTraits
 
 LEARNS = ("ppo.lr=0.03", "ppo.epochs=4", "ppo.gamma=0.5")
 CRASHES = "train.callbacks=[parts:Crashes]"
@@ -31,7 +31,7 @@ def habit(name, *more):
 
 
 def habits_of(name, **settings):
-    return open_task(GymConfig(id=f"habits:{name}", **settings)).find_habits()
+    return open_task(GymConfig(id=f"habits:{name}", **settings)).find_traits()
 
 
 def resumed(project, *settings):
@@ -51,11 +51,11 @@ def score(run="run"):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("Coin", Habits(precise={})),
-        ("Tidy", Habits(precise={})),
-        ("SeedsNumpy", Habits(precise={}, generators=("numpy",))),
-        ("SeedsNothing", Habits(precise={}, generators=("random", "torch"))),
-        pytest.param("Singleton", Habits(precise={}, shares_state=True), marks=pytest.mark.slow),
+        ("Coin", EnvTraits(precise={})),
+        ("Tidy", EnvTraits(precise={})),
+        ("SeedsNumpy", EnvTraits(precise={}, generators=("numpy",))),
+        ("SeedsNothing", EnvTraits(precise={}, generators=("random", "torch"))),
+        pytest.param("Singleton", EnvTraits(precise={}, shares_state=True), marks=pytest.mark.slow),
     ],
 )
 def test_the_probe_finds_each_habit_and_no_other(project, name, expected):
@@ -74,7 +74,7 @@ def test_check_says_what_a_run_would_meet(project):
         r"100 episodes of 7 to 7 steps",
         r"rewards from 0 to 2 ",
         r"Data +prize.txt\n",
-        r"Habits +none",
+        r"Traits +none",
         r"Resume +exact\nProof +yes",
     ):
         assert re.search(line, printed), printed
@@ -228,8 +228,8 @@ def test_values_that_would_be_stored_wrongly_are_refused(project, settings, caus
 
 
 def test_values_that_lose_nothing_are_accepted(project):
-    assert habits_of("Dimmed", kwargs={"top": 200}) == Habits(precise={})
-    assert habits_of("Misnumbered", kwargs={"only_at_the_end": True}) == Habits(precise={})
+    assert habits_of("Dimmed", kwargs={"top": 200}) == EnvTraits(precise={})
+    assert habits_of("Misnumbered", kwargs={"only_at_the_end": True}) == EnvTraits(precise={})
 
 
 @pytest.mark.slow
@@ -362,7 +362,7 @@ class Exclusive(habits.Coin):
 
 def test_a_lone_env_whose_second_copy_waits_for_ever_is_soon_found_out(project, monkeypatch):
     monkeypatch.setattr("tidyrl.envs.gym.probe.PAIR_SECONDS", 0.2)
-    assert open_task(GymConfig(num_envs=1), factory=Exclusive).probed().habits.only_one
+    assert open_task(GymConfig(num_envs=1), factory=Exclusive).probed().traits.only_one
 
 
 def test_no_second_copy_is_tried_where_that_is_ruled_out(project):

@@ -7,9 +7,9 @@ import pytest
 from outings import outings
 
 from tidyrl.core.errors import UserError
-from tidyrl.envs.habits import Habits
 from tidyrl.envs.logs.config import ColumnsConfig, LogsConfig
 from tidyrl.envs.task import open_task
+from tidyrl.envs.traits import EnvTraits
 
 COLUMNS = ColumnsConfig(("size", "sky"), ("gear",), "pay", "trip", "day")
 
@@ -24,7 +24,7 @@ def read(table, habits=None, settings=None, **columns):
     text = table.to_csv(index=False) if isinstance(table, pd.DataFrame) else table
     Path("logs.csv").write_bytes(text.encode() if isinstance(text, str) else text)
     config = LogsConfig(logs="logs.csv", columns=replace(COLUMNS, **columns), **settings or {})
-    return open_task(config, habits=habits).logs()
+    return open_task(config, traits=habits).logs()
 
 
 def assert_same(logs, other):
@@ -164,7 +164,7 @@ def test_a_split_by_time_holds_out_the_latest_episodes_wherever_they_stand():
 
 def test_weights_read_a_new_table_as_they_read_their_own():
     table = outings(20)
-    habits = Habits(logged_spec=read(table).spec)
+    habits = EnvTraits(logged_spec=read(table).spec)
     assert read(table.assign(sky="sun"), habits).observation["categories"].all()
     with pytest.raises(UserError, match="'hail' at row 2, column 'sky', which the weights"):
         read(table.assign(sky="hail"), habits)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tidyrl.evaluation.gate import EPISODES, Terms, decide
 from tidyrl.evaluation.statistics import Clusters, interval
+from tidyrl.release.gate import EPISODES, Terms, decide
 
 NOISE = {
     "normal": lambda rng, size: rng.normal(size=size),

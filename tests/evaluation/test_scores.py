@@ -103,7 +103,7 @@ def test_a_flag_that_is_absent_is_false_even_in_every_episode(project):
 
 
 def test_a_standing_prefers_fewer_missing_numbers_and_then_a_better_one():
-    from tidyrl.checkpoints.history import History
+    from tidyrl.runs.history import History
 
     entries = st.tuples(st.sampled_from([0, 0.5, 1]), st.integers(-3, 3))
 

@@ -17,8 +17,8 @@ from tidyrl.envs.vacuum.generator import generate_split
 from tidyrl.envs.vacuum.kaiwu_env import KaiwuEnv
 from tidyrl.envs.vacuum.protocol import to_sights
 from tidyrl.exporters.parity import ParityError
+from tidyrl.kaiwu.exporter import check_folder
 from tidyrl.kaiwu.folder import build_folder
-from tidyrl.kaiwu.parity import check_folder
 
 SMALL = ("env.max_step=40", "env.held_out_map_count=2", "--episodes=2")
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, TINY, VACUUM, read_json, shell, toy
 
 from tidyrl.config.yaml_files import read_yaml
-from tidyrl.support.source import module_of
+from tidyrl.user_code.source import module_of
 
 UNUSED = (
     *("cli/", "api.py", "tracking/", "exporters/", "kaiwu/", "evaluation/report", "stages/train"),
@@ -53,7 +53,7 @@ def test_an_edit_or_an_upgrade_restamps_only_the_stages_that_it_reaches(project,
             (info / "METADATA").write_text(f"Name: {name}\nVersion: 99\n")
         return {stage for stage, stamp in stamps().items() if stamp != before[stage]}
 
-    unused = ("cli/sweep.py", "algorithms/search/optimisers.py", "envs/vacuum/simulator.py")
+    unused = ("studies/multirun.py", "algorithms/search/optimisers.py", "envs/vacuum/simulator.py")
     assert restamped_by(*unused, "studies/study.py", upgraded=["dvc"]) == set()
     assert restamped_by("exporters/parity.py", upgraded=["onnx"]) == {"export"}
     assert restamped_by("algorithms/ppo/ppo.py") == {"train"}

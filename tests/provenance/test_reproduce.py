@@ -9,9 +9,9 @@ import pytest
 from helpers import QUICK_EVAL, ROOT, VACUUM, edit_json, forge_config, read_json, toy
 
 import tidyrl
-from tidyrl.checkpoints.run_folder import RunFolder
-from tidyrl.provenance.audit import Audit
-from tidyrl.provenance.stretches import stretches_of
+from tidyrl.reproduction.audit import Audit
+from tidyrl.reproduction.segments import segments_of
+from tidyrl.runs.run_folder import RunFolder
 
 GUESS = toy("Guess")
 
@@ -195,8 +195,8 @@ def test_a_checkpoint_of_format_1_still_acts_and_trains_on(project):
 
 def test_a_run_of_format_2_still_has_its_chain_acts_and_trains_on(project):
     shutil.unpack_archive(ROOT / "tests/fixtures/format_2.tar.xz")
-    audit = Audit(run := RunFolder(Path("format_2")), run.record())
-    assert [each.last_step for each in stretches_of(audit, 4096)] == [1024, 2048, 3072, 4096]
+    audit = Audit(run := RunFolder(Path("format_2")), run.run_spec())
+    assert [each.last_step for each in segments_of(audit, 4096)] == [1024, 2048, 3072, 4096]
     assert audit.traces(3072, 4096).keys() == {"training-4096", "validation-4096"}
     assert tidyrl.load("format_2").act([[0, 0, 0.2, 1], [0, 0, -0.2, -1]]).tolist() == [1, 0]
     summary = project.train("train.resume=format_2", "train.total_steps=4400")

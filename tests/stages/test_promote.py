@@ -6,7 +6,7 @@ import pytest
 from helpers import QUICK_EVAL, read_json, toy
 
 import tidyrl
-from tidyrl.exporters.model_card import _code
+from tidyrl.release.model_card import _code
 from tidyrl.tracking.succession import Succession
 
 # Its test split cannot be played: its file holds no number by the time of any promotion.

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from helpers import QUICK_EVAL, ROOT, TINY, set_params, shell, toy
 
-from tidyrl.checkpoints.run_folder import RunFolder
-from tidyrl.stages.claims import Claim, Claims
-from tidyrl.stages.reproduce_study import _check_all, _check_run
+from tidyrl.runs.run_folder import RunFolder
+from tidyrl.studies.claims import Claim, Claims
+from tidyrl.studies.reproduce import _check_run, check_study
 from tidyrl.tracking.results import result_in
 
 PAGE = (ROOT / "docs/studies.md").read_text()
@@ -114,7 +114,7 @@ def test_a_namesake_does_not_hide_a_forged_run(received):
         Claim("seed=0", [replace(true, weights="forged")], "run"),
         Claim("seed=0", [true], "run"),
     ]
-    result = _check_all(Claims("sweep", runs), False, None, 1)
+    result = check_study(Claims("sweep", runs), False, None, 1)
     assert (result.verdict, result.reason) == ("different", "seed=0: the report has other weights.")
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from tidyrl.core.errors import UserError
+from tidyrl.runs.result import Result
 from tidyrl.studies import aggregate
 from tidyrl.studies.report import Report
-from tidyrl.studies.results import Result
 from tidyrl.studies.study import study_of
 
 

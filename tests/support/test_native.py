@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
 
-from tidyrl.support.copies import Tape, copying
-from tidyrl.support.counters import add, count_down, is_below
-from tidyrl.support.generators import addresses_of, below, uniform
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, When, While
+from tidyrl.native.calls import Call
+from tidyrl.native.copies import Tape, copying
+from tidyrl.native.counters import add, count_down, is_below
+from tidyrl.native.generators import addresses_of, below, uniform
+from tidyrl.native.routine import Routine, When, While
 
 
 @njit(cache=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tidyrl
-from tidyrl.support.source import _our_imports
+from tidyrl.user_code.source import _our_imports
 
 ODD = b"""
 import a.b as c,d  # import e

@@ -30,12 +30,13 @@ from tidyrl.envs.logs.episodes import Logs
 from tidyrl.models.actor import Actor
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.config import ModelConfig
+from tidyrl.models.determinism import seeded_torch
 from tidyrl.models.inputs import Inputs, update_each
-from tidyrl.support.plugins import Named, load_class
 from tidyrl.support.stateful import Stateful, StateWatch
+from tidyrl.user_code.plugins import Named, load_class
 
 # The key of the running episodes in a checkpoint.
-_EPISODES = "experience"
+EPISODES = "experience"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Setup:
     optimisers: list[GradientStep] = field(default_factory=list)
 
     def compile(self, function: Callable[..., Any]) -> Function:
-        """A torch function, as one that takes arrays or tensors, and gives arrays."""
+        """Compile a torch function into one that takes arrays or tensors, and gives arrays."""
         return self.compiler.function(function)
 
     def optimiser(
@@ -73,11 +74,11 @@ class Setup:
         loss: Loss,
         max_grad_norm: float | None = None,
     ) -> GradientStep:
-        """A step down the loss's gradient. A module or some parameters are trained by Adam."""
+        """Make a gradient step on `loss`. A module or some parameters are trained by Adam."""
         parts: list[Any] = (
             [trained] if isinstance(trained, nn.Module | Optimiser) else list(trained)
         )
-        if not all(isinstance(each, Optimiser) for each in parts):
+        if not all(isinstance(part, Optimiser) for part in parts):
             parts = [Adam(trained if isinstance(trained, nn.Module) else parts)]
         return self.adopt(GradientStep(self.compiler, self.model, parts, loss, max_grad_norm))
 
@@ -88,7 +89,7 @@ class Setup:
     @cached_property
     def update_normaliser(self) -> Function:
         """Pools a batch of observations into the running statistics of `model.inputs`."""
-        inputs = [each for each in self.model.modules() if isinstance(each, Inputs)]
+        inputs = [module for module in self.model.modules() if isinstance(module, Inputs)]
         return self.compile(partial(update_each, inputs))
 
     @cached_property
@@ -104,7 +105,10 @@ class Setup:
 
 
 class Algorithm(Stateful, ABC):
-    """The model and the running episodes are checkpointed for it, as is all in `checkpointed`."""
+    """The base class of a learning method.
+
+    The model and the running episodes are checkpointed for it, as is all in `checkpointed`.
+    """
 
     @dataclass(frozen=True)
     class _NoSettings:
@@ -160,7 +164,7 @@ class Algorithm(Stateful, ABC):
         return self._policy
 
     def make_policy(self) -> Policy:
-        """An Actor with an `act` of its own is played as it is."""
+        """The policy for validation. An Actor with an `act` of its own is played as it is."""
         model = self.model
         if type(model).act is not Actor.act:
             return model
@@ -189,7 +193,9 @@ class Algorithm(Stateful, ABC):
         return self.collector.take_record() | metrics_of(of_losses | dict(metrics or {}), "algo")
 
     def _watching(self) -> AbstractContextManager[Any]:
-        """A user's `learn` may do arithmetic in torch, or change what a trace has frozen."""
+        """Watch a user's `learn` for arithmetic in torch, and for changes to what a trace has
+        frozen.
+        """
         compiler = self.setup.compiler
         if type(self).__module__.startswith("tidyrl."):
             return compiler.undisturbed()
@@ -200,7 +206,7 @@ class Algorithm(Stateful, ABC):
         return name if "/" in name else f"{self.section or type(self).__name__.lower()}/{name}"
 
     def take_loss_metrics(self, blame: Callable[[], str] = str) -> dict[str, Array]:
-        """Those of `setup.optimiser`'s steps. `blame` says more of a loss that is not finite."""
+        """Take the metrics of all optimisers. `blame` says more of a loss that is not finite."""
         metrics: dict[str, Array] = {}
         for step in self.setup.optimisers:
             own = step.take_metrics()
@@ -221,7 +227,7 @@ class Algorithm(Stateful, ABC):
         return {}
 
     def validate_on_logs(self) -> dict[str, float]:
-        """In place of playing, where a task has no simulator."""
+        """Measure the model on held-out logs, where a task has no simulator to play in."""
         raise NotImplementedError
 
     def check_traces(self) -> None:
@@ -231,31 +237,41 @@ class Algorithm(Stateful, ABC):
         return self.model.weights()
 
     def training_state(self) -> State:
-        return {_EPISODES: self.collector.state_dict()} | self.state_dict()
+        return {EPISODES: self.collector.state_dict()} | self.state_dict()
 
     def restore(self, weights: dict[str, Array], state: State) -> None:
         self.model.load_weights(weights)
         self.load_state_dict(state)
-        self.collector.load_state_dict(state[_EPISODES])
+        self.collector.load_state_dict(state[EPISODES])
 
     def watch(self) -> StateWatch:
-        """Call it once the algorithm is built."""
+        """Check the built algorithm, and return a watch on any state that a resume would lose."""
         name = f"algo: {type(self).__name__}"
         if not hasattr(self, "setup"):
             raise UserError(f"{name}.__init__ must call super().__init__(config, setup).")
         if repr(self.model) != self._layers:
             raise UserError(f"{name}.__init__ changes the model's layers. Do that in build_model.")
-        if _EPISODES in self.checkpointed:
-            raise UserError(f"{name}: checkpoints use the name {_EPISODES}. Choose another.")
+        if EPISODES in self.checkpointed:
+            raise UserError(f"{name}: checkpoints use the name {EPISODES}. Choose another.")
         return StateWatch(
             self, "algo", saved_apart=("config", "setup", "model", "collector", "_policy")
         )
 
 
 def ranges_in(state: State) -> dict[str, Array]:
-    """What a checkpoint's training has seen. It is empty for an earlier release's, or a clone's."""
-    return dict(state.get(_EPISODES, {}).get("ranges", {}))
+    """The range of each observation in a checkpoint's training, if it has kept one."""
+    return dict(state.get(EPISODES, {}).get("ranges", {}))
 
 
 def algorithm_class(name: str) -> type[Algorithm]:
     return load_class(name, "algo", Algorithm)
+
+
+def seeded_model(name: str, config: Any, spec: EnvSpec, settings: ModelConfig, seed: int) -> Actor:
+    """Build the model of the algorithm `name`, whose own section is `config`."""
+    algorithm = algorithm_class(name)
+    with seeded_torch(stream(seed, "initial weights")):
+        model = algorithm.build_model(config, spec, settings, seed)
+    if not isinstance(model, Actor):
+        raise UserError(f"algo: {name}.build_model must return an Actor.")
+    return model.eval()

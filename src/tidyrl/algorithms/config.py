@@ -9,18 +9,14 @@ from tidyrl.models.config import ModelConfig
 
 
 class AlgorithmConfig:
-    """An algorithm's `Config` is a dataclass. It derives from this only if it has more to say."""
+    """An optional base for an algorithm's `Config`, with checks and advice."""
 
-    # The keys that an extension must share with the run that it extends.
-    fixed_on_resume: ClassVar[tuple[str, ...]] = ()
     # Whether its algorithm trains towards train.require.
     has_multipliers: ClassVar[bool] = False
     # Whether it learns by acting, and not from logs.
     needs_simulator: ClassVar[bool] = True
     # Whether it can go on from the policy of train.clone.
     takes_a_clone: ClassVar[bool] = False
-    # The dotted keys that matter only with that, or with train.init_from.
-    for_warm_start: ClassVar[tuple[str, ...]] = ()
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         """Refuse other sections' settings that it cannot work with."""
@@ -28,7 +24,7 @@ class AlgorithmConfig:
     def check_task(self, env: EnvConfig) -> None:
         """Refuse a task that it cannot work with."""
 
-    def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
+    def incompatibility(self, action: ActionSpec, model: ModelConfig) -> str | None:
         """Why it cannot learn these actions with this model, if it cannot."""
         return None
 
@@ -37,7 +33,7 @@ class AlgorithmConfig:
         return []
 
     def check_data(self, env_spaces: Callable[[], Sequence[Any]]) -> None:
-        """Refuse that data if it is of another env. `env_spaces` gives `Task.spaces`."""
+        """Refuse that data if it is of another env. `env_spaces` gives the Gymnasium spaces."""
 
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:
         """The dotted keys that have no effect with these settings, each with the reason."""
@@ -50,16 +46,16 @@ class AlgorithmConfig:
     def memory_needs(
         self, num_envs: int, model: ModelConfig, observation_bytes: int
     ) -> dict[str, int]:
-        """Lower bounds in bytes, by the key to lower."""
+        """Lower bounds on its memory in bytes, by the key to lower."""
         return model.memory_needs()
 
     def buffer_needs(self, step_bytes: int) -> dict[str, int]:
-        """The same for what it keeps of past steps, each of which brings this many new bytes."""
+        """Lower bounds on the memory for past steps, each of which brings this many new bytes."""
         return {}
 
 
-def has_memory(name: str, model: ModelConfig) -> str | None:
-    """A `misfit` of the algorithms that learn from steps drawn one by one."""
+def refuse_recurrent(name: str, model: ModelConfig) -> str | None:
+    """The `incompatibility` of a model with memory, for a learner of steps drawn one by one."""
     if model.memory == "none":
         return None
     return (

@@ -17,16 +17,21 @@ from tidyrl.compiler.reductions import matmul
 
 
 def batched(outputs: Sequence[Node], inputs: dict[Node, Node], size: int) -> list[Node]:
-    """`inputs` has what replaces some leaves. Like the results, those have a new first axis."""
+    """Give a graph a new first axis.
+
+    `inputs` has what replaces some leaves. Like the results, those have a new first axis.
+    """
     known = dict(inputs)
 
     def of(each: Node) -> Node:
         return known.get(each) or broadcast(each, (size, *each.shape))
 
-    for each in in_order(outputs):
-        if any(argument in known for argument in each.arguments):
-            known[each] = _batched(each, [of(argument) for argument in each.arguments], size)
-    return [of(each) for each in outputs]
+    for visited in in_order(outputs):
+        if any(argument in known for argument in visited.arguments):
+            known[visited] = _batched(
+                visited, [of(argument) for argument in visited.arguments], size
+            )
+    return [of(output) for output in outputs]
 
 
 def _batched(single: Node, arguments: list[Node], size: int) -> Node:

@@ -32,7 +32,10 @@ def convolve(images: Node, weights: Node, spacing: Spacing, size: Pair | None = 
 
 
 def gradients_of(grad: Node, result: Node, images: Node, weights: Node) -> tuple[Node, Node]:
-    """For the weights', samples and channels change places, and so do stride and dilation."""
+    """The gradients of a convolution.
+
+    For the weights', samples and channels change places, and so do stride and dilation.
+    """
     stride, dilation = spacing = result.detail
     by_channel, as_weights = arrange(images, (3, 1, 2, 0)), arrange(grad, (1, 2, 0, 3))
     of_weights = convolve(by_channel, as_weights, Spacing(dilation, stride), weights.shape[:2])
@@ -67,7 +70,7 @@ def spread(values: Node, weights: Node, spacing: Spacing, size: Pair) -> Node:
 
 
 def _dilated(weights: Node, axis: int, gap: int) -> Node:
-    """With zeros between its elements."""
+    """Put zeros between the weights along an axis."""
     if gap == 1:
         return weights
     shape, side = list(weights.shape), weights.shape[axis]

@@ -34,7 +34,7 @@ from tidyrl.compiler.reductions import product, total
 
 
 def _share(grad: Node, own: Node, other: Node) -> Node:
-    """At a tie, each side of a maximum gets half."""
+    """One side's share of a maximum's gradient. At a tie, each side gets half."""
     return where(own < other, 0, where(equal(own, other), grad * 0.5, grad))
 
 
@@ -45,7 +45,7 @@ def _of_max(grad: Node, result: Node, x: Node) -> Sequence[Node]:
 
 
 def _of_assemble(grad: Node, result: Node, *values: Node) -> Sequence[Node]:
-    """A part gets nothing where a later one has been written over it."""
+    """The gradient of each part. A part gets nothing where a later one has been written over it."""
     parts, grads = list(zip(values, result.detail, strict=True)), []
     for index, (value, place) in enumerate(parts):
         own = grad
@@ -114,7 +114,7 @@ class _Gradient:
         terms = [*self.terms, *(over_zeros(of.shape, layer) for layer in self.layers)]
         if self.factors:
             grads, lefts = (
-                transpose(concatenate(each, 0)) for each in zip(*self.factors, strict=True)
+                transpose(concatenate(factors, 0)) for factors in zip(*self.factors, strict=True)
             )
             terms.append(product(grads, lefts))
         return reduce(add, terms) if terms else constant(0, of.shape, of.dtype)
@@ -143,4 +143,4 @@ def gradients(loss: Node, wanted: Sequence[Node]) -> list[Node]:
             for argument, own in zip(node.arguments, grads, strict=False):
                 if argument in leads_there and isinstance(own, Node):
                     passed[argument].terms.append(own)
-    return [passed[each].total(each) for each in wanted]
+    return [passed[target].total(target) for target in wanted]

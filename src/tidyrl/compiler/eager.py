@@ -18,7 +18,7 @@ from tidyrl.compiler.places import is_called_from, is_envs, name_of, place_of_ca
 from tidyrl.compiler.scalars import exp_each
 from tidyrl.compiler.trace import QUESTIONS
 from tidyrl.compiler.trees import flatten, map_tree
-from tidyrl.support.compiled import compiled
+from tidyrl.native.compiled import compiled
 
 # What rounds once at the most, and so alike on every CPU. So do their forms that work in place.
 _EXACT_NAMES = """
@@ -38,12 +38,15 @@ _EXACT = QUESTIONS | frozenset(_EXACT_NAMES.split())
 
 
 def is_exact(function: Any, args: Any, options: dict[str, Any]) -> bool:
-    """With `alpha`, a sum is fused on some CPUs only. Whole numbers are never rounded."""
+    """Whether a torch function rounds alike on every CPU.
+
+    With `alpha`, a sum is fused on some CPUs only. Whole numbers are never rounded.
+    """
     if name_of(function).strip("_") in _EXACT or name_of(function) in _EXACT:
         return "alpha" not in options
     values: list[Any] = []
     flatten([args, options], values, [])
-    is_whole = [isinstance(each, Tensor) and not each.is_floating_point() for each in values]
+    is_whole = [isinstance(item, Tensor) and not item.is_floating_point() for item in values]
     return all(is_whole) and name_of(function) in (
         "arange",
         "sum",
@@ -54,7 +57,7 @@ def is_exact(function: Any, args: Any, options: dict[str, Any]) -> bool:
 
 
 class Leaks(TorchFunctionMode):
-    """Within it, the first arithmetic whose rounding is torch's is the compiler's `refusal`."""
+    """A block in which the first arithmetic that torch rounds becomes the compiler's `refusal`."""
 
     def __init__(self, compiler: Compiler) -> None:
         super().__init__()
@@ -119,7 +122,7 @@ class _FirstWeights(TorchFunctionMode):
     def truncated_normal(
         self, tensor: Tensor, mean: float, std: float, a: float, b: float, **_: Any
     ) -> Tensor:
-        """Drawn evenly between the bounds, and kept in proportion to the density."""
+        """Draw evenly between the bounds, and keep each draw in proportion to the density."""
         low, high = max((a - mean) / std, -8), min((b - mean) / std, 8)
         low, high = (low, high) if low < high else ((a - mean) / std, (b - mean) / std)
         peak, values = min(max(low, 0), high), np.zeros(0)
@@ -144,7 +147,7 @@ def _qr(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 @compiled
 def _gram_schmidt(q: np.ndarray, r: np.ndarray) -> None:
-    """In place. q has at least as many rows as columns."""
+    """Orthonormalise the columns of q in place. It has at least as many rows as columns."""
     rows, columns = q.shape
     for own in range(columns):
         for row in range(rows):
@@ -163,7 +166,7 @@ def _gram_schmidt(q: np.ndarray, r: np.ndarray) -> None:
 
 @contextmanager
 def first_weights(compiler: Compiler, rng: np.random.Generator) -> Iterator[None]:
-    """The modules that are built within it have the same bytes on every CPU."""
+    """Give the modules that are built in this block the same bytes on every CPU."""
     mode = _FirstWeights(compiler, rng)
     # torch offers no hook for this one, and its method differs between versions.
     with patch.object(nn.init, "_no_grad_trunc_normal_", mode.truncated_normal), mode:

@@ -39,7 +39,7 @@ class _Emitter:
     def __init__(self, loop: Loop) -> None:
         self.loop, self.write = loop, Writer()
         self.numbers = in_order(value for _, value in loop.stores)
-        places = [each.detail for each in self.numbers if isinstance(each.detail, Place)]
+        places = [number.detail for number in self.numbers if isinstance(number.detail, Place)]
         # The loops, with the lanes' last. Those that can be are joined into one.
         self.sizes: list[int] = []
         self.strides: dict[Place, list[int]] = {place: [] for place in (*places, *loop.writes)}
@@ -50,9 +50,9 @@ class _Emitter:
             self._add_loop(1, dict.fromkeys(self.strides, 1))
         # What is the same in every turn is loaded once.
         self.fixed = {
-            each: self.write.load(self.write.pointer(each.detail), each.dtype, 1)
-            for each in self.numbers
-            if each.op == "load" and not any(each.detail.strides)
+            number: self.write.load(self.write.pointer(number.detail), number.dtype, 1)
+            for number in self.numbers
+            if number.op == "load" and not any(number.detail.strides)
         }
 
     def _add_loop(self, size: int, steps: dict[Place, int]) -> None:
@@ -81,8 +81,8 @@ class _Emitter:
                 self.write.blocks(self.sizes[lane], LANES, is_long, block)
 
             self.nest(kept, {}, lanes)
-        fetches = sum(abs(each[-1]) > 1 for each in self.strides.values())
-        fetches += sum(each.op == "gather" for each in self.numbers)
+        fetches = sum(abs(strides[-1]) > 1 for strides in self.strides.values())
+        fetches += sum(number.op == "gather" for number in self.numbers)
         turns = math.prod(self.sizes[:-1]) * -(-self.sizes[-1] // LANES)
         cycles = turns * (3 + len(self.numbers) / 3 + fetches * LANES)
         return self.write.source(cycles, can_split=self.shared is not None)
@@ -108,7 +108,7 @@ class _Emitter:
         return self.write.loop(start, end, turn, carried)
 
     def along_lanes(self, at: dict[int, Index], width: int, reduced: Sequence[int]) -> None:
-        """Each lane has a result of its own."""
+        """Emit a loop in which each lane has a result of its own."""
         if self.loop.reduction:
 
             def turn(at: dict[int, Index], so_far: str) -> list[str]:
@@ -140,7 +140,9 @@ class _Emitter:
                 self.values(at | {lane: whole * width}, rest),
                 self.neutral(rest),
             )
-            filled = write.shuffle(kind, terms, neutral, [min(each, rest) for each in range(width)])
+            filled = write.shuffle(
+                kind, terms, neutral, [min(position, rest) for position in range(width)]
+            )
             return [self.combine(so_far, filled, width)]
 
         (result,) = self.nest(reduced, at, run, [self.neutral(width)]) or ()
@@ -151,7 +153,7 @@ class _Emitter:
         write.store(result, self.address(place, at), dtype, 1)
 
     def scatter(self, at: dict[int, Index]) -> None:
-        """One element at a time, since two may go to the same place."""
+        """Emit a scatter, one element at a time, since two may go to the same place."""
         (place, added), known = self.loop.stores[0], self.evaluate(self.numbers, {}, at, 1)
         offset = known[added.arguments[0].arguments[0]]
         self.write.store(known[added], self.write.pointer(place), added.dtype, 1, offset)
@@ -183,14 +185,14 @@ class _Emitter:
     def evaluate(
         self, numbers: Sequence[Node], known: dict[Node, str], at: dict[int, Index], width: int
     ) -> dict[Node, str]:
-        for each in numbers:
-            if each not in known:
-                arguments = [known[argument] for argument in each.arguments]
-                is_read = isinstance(each.detail, Place)
-                known[each] = (
-                    self.read(each, arguments, at, width)
+        for number in numbers:
+            if number not in known:
+                arguments = [known[argument] for argument in number.arguments]
+                is_read = isinstance(number.detail, Place)
+                known[number] = (
+                    self.read(number, arguments, at, width)
                     if is_read
-                    else _compute(self.write, each, arguments, width)
+                    else _compute(self.write, number, arguments, width)
                 )
         return known
 
@@ -210,7 +212,10 @@ class _Emitter:
         return write(f"add <{width} x i64> {first}, {ramp(step, width)}")
 
     def gather(self, number: Node, offsets: str, at: dict[int, Index], width: int) -> str:
-        """From a place that moves with the loops. Lanes that share an offset need only a load."""
+        """Emit a gather from a place that moves with the loops.
+
+        Lanes that share an offset need one load.
+        """
         write, step, dtype = self.write, self.strides[number.detail][-1], number.dtype
         start, kind = self.address(number.detail, at), vector_type(INT, width)
         places = (n.detail for n in in_order(number.arguments) if isinstance(n.detail, Place))

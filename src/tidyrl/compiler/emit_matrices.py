@@ -21,7 +21,9 @@ def emit_product(product: Product, register_bytes: int, registers: int) -> Sourc
 
 
 class _Multiplier:
-    """Its loops, outermost first, are over chunks of rows, blocks of terms, panels and tiles.
+    """Emits a product of matrices.
+
+    Its loops, outermost first, are over chunks of rows, blocks of terms, panels and tiles.
 
     A tile's sums stay in registers, a panel's block of the vectors in the nearest cache, and a
     chunk's scalars and results in the next.
@@ -160,7 +162,9 @@ def emit_transposition(kernel: Transposition, register_bytes: int) -> Source:
     high = [lane + half for lane in low]
 
     def square(row: Index, height: int, column: Index, width: int) -> None:
-        """Interleaving the first half of the rows with the second, log2(side) times, turns it."""
+        """Transpose a square, by interleaving the first half of its rows with the second,
+        log2(side) times.
+        """
         corner = write.moved(write.pointer(source), dtype, write.dot([row, column], source.strides))
         rows = ["poison"] * side
         for index in range(height):

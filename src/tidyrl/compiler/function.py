@@ -20,10 +20,10 @@ from tidyrl.compiler.recording import Recording, record
 from tidyrl.compiler.threads import Threads
 from tidyrl.compiler.trees import Repeats, arrays_in, flatten, map_tree
 from tidyrl.core.errors import UserError
-from tidyrl.support.copies import copying
-from tidyrl.support.counters import is_any
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.copies import copying
+from tidyrl.native.counters import is_any
+from tidyrl.native.routine import Routine, Stage, When
 
 # A rehearsal traces each function, runs none, and gives zeros.
 Mode = Literal["compiled", "torch", "rehearsal"]
@@ -49,7 +49,9 @@ class Compiler:
 
     @contextmanager
     def undisturbed(self) -> Iterator[None]:
-        """No user's code touches the model in here, so tidyrl's own is checked only once."""
+        """Mark a block in which no user's code touches the model, so that it is checked
+        only once.
+        """
         self.holding, self.repeats = set(), Repeats()
         try:
             yield
@@ -57,7 +59,10 @@ class Compiler:
             self.holding = self.repeats = None
 
     def function(self, function: Callable[..., Any], *parts: Callable[..., Any]) -> "Function":
-        """`parts` are any of the user's functions that it calls, and that have a closure."""
+        """Compile a function.
+
+        `parts` are any of the user's functions that it calls, and that have a closure.
+        """
         self._functions.add(compiled := Function(self, function, parts))
         return compiled
 
@@ -72,7 +77,9 @@ class Compiler:
 
 
 class Function:
-    """It takes arrays, tensors and floats, in any tuples and dicts, and gives arrays.
+    """A compiled function.
+
+    It takes arrays, tensors and floats, in any tuples and dicts, and gives arrays.
 
     Any other argument is a constant, as is all that it reads from Python. No gradient is kept,
     unless it turns them on itself.
@@ -92,7 +99,7 @@ class Function:
         return map_tree(_as_array, results) if is_tensors else results
 
     def on_device(self, *arguments: Any) -> Any:
-        """The same, except that torch's results stay where they are."""
+        """Call it, but leave torch's results on their device."""
         if _is_within.get():
             return self.function(*arguments)
         inputs: list[Any] = []
@@ -114,7 +121,7 @@ class Function:
         return results
 
     def form_for(self, arguments: tuple[Any, ...], inputs: list[Any]) -> "Form | None":
-        """Its code for these arguments, unless torch runs it. Their arrays go into `inputs`."""
+        """The code for these arguments, unless torch runs it. Their arrays go into `inputs`."""
         if self.is_in_torch:
             return None
         about: list[Any] = []
@@ -221,7 +228,7 @@ class Form:
         return self.copy_results()
 
     def run_again(self, number: int, tensors: Sequence[Tensor]) -> Iterator[Any]:
-        """As its last run, with each of the tensors in turn as the input with this number."""
+        """Repeat the last run, with each of the tensors in turn as the input with this number."""
         leaf = dict(self.shared).get(number)
         for tensor in tensors:
             if self.program and leaf:
@@ -230,7 +237,9 @@ class Form:
             yield self.copy_results()
 
     def stages(self, inputs: list[Any]) -> list[Stage]:
-        """They do what `run` does, on whatever these arrays then hold, and leave its `results`."""
+        """Make stages that do what `run` does, on whatever these arrays then hold, and leave its
+        `results`.
+        """
         copies = [stage for number, own in self.copied for stage in copying(own, inputs[number])]
         return copies + self._stages
 

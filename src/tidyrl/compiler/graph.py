@@ -84,7 +84,9 @@ class Node:
         self.op, self.arguments, self.detail = op, arguments, detail
         self.shape, self.dtype = shape, dtype
         self.needs_gradient: bool = op == "track" or (
-            dtype.kind == "f" and op != "detach" and any(each.needs_gradient for each in arguments)
+            dtype.kind == "f"
+            and op != "detach"
+            and any(argument.needs_gradient for argument in arguments)
         )
 
     @property
@@ -167,7 +169,7 @@ def node(
 
 
 def constant(value: float, shape: Shape, dtype: np.dtype) -> Node:
-    """Its value is rounded to the dtype, and -0 counts as 0."""
+    """A constant node. Its value is rounded to the dtype, and -0 counts as 0."""
     return node("constant", (), shape, dtype, _rounded(value, dtype))
 
 
@@ -180,7 +182,7 @@ def _rounded(value: float, dtype: np.dtype) -> Any:
 
 def iota(shape: Shape, axis: int) -> Node:
     """Each element's own index along the axis."""
-    axes = tuple((0, 1) if each == axis else None for each in range(len(shape)))
+    axes = tuple((0, 1) if other == axis else None for other in range(len(shape)))
     return view(node("iota", (), (shape[axis],), INT), shape, Mapping((0,), axes))
 
 
@@ -210,7 +212,7 @@ def overlap(first: Sequence[tuple[int, int]], second: Sequence[tuple[int, int]])
 
 
 def _from_one_part(whole: Node, shape: Shape, mapping: Mapping) -> Node | None:
-    """A slice of a concatenation may need only one of its parts."""
+    """View only one part of a concatenation, if a slice needs no other."""
     wanted = mapping.box(shape)
     for part, place in reversed(list(zip(whole.arguments, whole.detail, strict=True))):
         if overlap(box := place.box(part.shape), wanted):
@@ -251,7 +253,10 @@ def cast(source: Operand, dtype: np.dtype) -> Node:
 
 
 def promoted(operands: Iterable[Operand]) -> np.dtype:
-    """As in torch: a number counts only if it is of a higher kind, and so does a 0-d tensor."""
+    """The dtype of a result.
+
+    As in torch: a number counts only if it is of a higher kind, and so does a 0-d tensor.
+    """
 
     def rank(operand: Operand) -> tuple[int, int, np.dtype]:
         if isinstance(operand, Node):
@@ -260,9 +265,9 @@ def promoted(operands: Iterable[Operand]) -> np.dtype:
             dtype, weight = _OF_NUMBER[type(operand)], 0
         return _KINDS[dtype.kind], weight, dtype
 
-    ranks = [rank(each) for each in operands]
-    best = max(each[:2] for each in ranks)
-    dtypes = {each[2] for each in ranks if each[:2] == best}
+    ranks = [rank(operand) for operand in operands]
+    best = max(ranking[:2] for ranking in ranks)
+    dtypes = {ranking[2] for ranking in ranks if ranking[:2] == best}
     return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
 
 
@@ -275,7 +280,7 @@ def apply(op: str, *operands: Operand) -> Node:
         raise UnsupportedError(f"{op} in {dtype}")
     if dtype == BOOL:
         op = {"add": "or", "multiply": "and"}.get(op, op)
-    arguments = [cast(each, dtype) for each in operands]
+    arguments = [cast(operand, dtype) for operand in operands]
     if (neutral := {"add": 0, "multiply": 1}.get(op)) is not None:
         for kept, other in (arguments, arguments[::-1]):
             if other.value == neutral:
@@ -294,29 +299,31 @@ def equal(first: Operand, second: Operand) -> Node:
 
 
 def _elementwise(op: str, arguments: Sequence[Node], dtype: np.dtype) -> Node:
-    shapes = {each.shape for each in arguments}
+    shapes = {argument.shape for argument in arguments}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    arguments = [broadcast(each, shape) for each in arguments]
+    arguments = [broadcast(argument, shape) for argument in arguments]
     # Work on rearranged elements is done where they lie, which saves copying them there and back.
-    first, *others = [each for each in arguments if each.op != "constant"] or arguments
+    first, *others = [argument for argument in arguments if argument.op != "constant"] or arguments
     if first.op == "view" and not first.detail.repeated_axes(shape):
         own = first.arguments[0].shape
         if first.size == math.prod(own) and all(
-            each.op == "view" and each.detail == first.detail and each.arguments[0].shape == own
-            for each in others
+            other.op == "view" and other.detail == first.detail and other.arguments[0].shape == own
+            for other in others
         ):
             sources = [
-                each.arguments[0] if each.arguments else constant(each.value, own, each.dtype)
-                for each in arguments
+                argument.arguments[0]
+                if argument.arguments
+                else constant(argument.value, own, argument.dtype)
+                for argument in arguments
             ]
             return view(node(op, sources, own, dtype), shape, first.detail)
     return node(op, arguments, shape, dtype)
 
 
 def in_order(outputs: Iterable[Node]) -> list[Node]:
-    """All that the outputs need, each after its arguments."""
+    """Every node that the outputs need, each after its arguments."""
     order, seen = [], set()
-    stack = [(each, False) for each in reversed(list(outputs))]
+    stack = [(output, False) for output in reversed(list(outputs))]
     while stack:
         current, is_ready = stack.pop()
         if is_ready:
@@ -324,5 +331,5 @@ def in_order(outputs: Iterable[Node]) -> list[Node]:
         elif current not in seen:
             seen.add(current)
             stack.append((current, True))
-            stack.extend((each, False) for each in reversed(current.arguments))
+            stack.extend((argument, False) for argument in reversed(current.arguments))
     return order

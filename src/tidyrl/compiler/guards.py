@@ -80,10 +80,10 @@ class Guards:
         for (_, code), this in calls.methods.items():
             self._visit(this, set(code.co_names), type(this).__name__, set())
         seen: set[int] = set()
-        for name, value in (*calls.variables, *(("", each) for each in functions)):
+        for name, value in (*calls.variables, *(("", function) for function in functions)):
             self._visit(value, calls.names, name, seen)
         for variables in calls.globals.values():
-            self._follow(variables, calls.names & variables.keys(), calls.names, "", seen)
+            self._visit_names(variables, calls.names & variables.keys(), calls.names, "", seen)
         self._dicts = [holder for holder, _ in self._entries.values()]
         self._keys = [key for _, key in self._entries]
         self._values = list(map(dict.get, self._dicts, self._keys))
@@ -91,7 +91,7 @@ class Guards:
         self._hooks = RemovableHandle.next_id
 
     def changed(self) -> str | None:
-        """The name of something that has."""
+        """The name of something that has changed since the trace, if anything has."""
         if not all(map(is_, map(dict.get, self._dicts, self._keys), self._values)):
             names = (name for _, name in self._entries.values())
             for holder, key, old, name in zip(
@@ -104,7 +104,7 @@ class Guards:
                 return name
         return "a hook" if RemovableHandle.next_id != self._hooks else None
 
-    def _follow(
+    def _visit_names(
         self, holder: dict[str, Any], keys: set[str], names: set[str], path: str, seen: set[int]
     ) -> None:
         for key in sorted(keys):
@@ -147,11 +147,11 @@ class Guards:
         if isinstance(value, nn.Module):
             holders += [value._parameters, value._buffers, value._modules]
         for holder in holders:
-            self._follow(holder, names & holder.keys(), names, path, seen)
+            self._visit_names(holder, names & holder.keys(), names, path, seen)
 
 
 def global_draws() -> bytes:
-    """It changes when anything is drawn from Python's or numpy's global generator."""
+    """A mark that changes when anything is drawn from Python's or numpy's global generator."""
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from tidyrl.compiler.function import Form, Function
 from tidyrl.compiler.trees import arrays_in, map_tree
-from tidyrl.support.copies import copying
-from tidyrl.support.routine import Renewable, Stage
+from tidyrl.native.copies import copying
+from tidyrl.native.routine import Renewable, Stage
 
 
 class InPlace(Renewable):
-    """Its arguments are arrays that stay where they are, and so are those that get its results.
+    """A compiled function as a stage, whose arguments and results are arrays that stay where they
+    are.
 
     An array with no axes stands for a float. What the trace has frozen is checked once for each
     run of the Routine. Where torch runs the function, it is one of Python's stages.

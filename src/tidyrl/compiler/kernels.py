@@ -38,7 +38,7 @@ class Buffer:
 
 
 def laid_out(shape: Shape, dtype: np.dtype, lane: int, leaf: Node | None = None) -> Buffer:
-    """With the axis `lane` innermost, and the others in their order."""
+    """A buffer with the axis `lane` innermost, and the others in their order."""
     strides, step = [1] * len(shape), shape[lane] if shape else 1
     if step % 64 == 0:  # Otherwise its rows would all fall into the same few sets of the cache.
         step += 16
@@ -49,7 +49,7 @@ def laid_out(shape: Shape, dtype: np.dtype, lane: int, leaf: Node | None = None)
 
 
 def ordered(shape: Shape, dtype: np.dtype, order: Sequence[int]) -> Buffer:
-    """With its axes in this order, outermost first, and no gaps."""
+    """A buffer with its axes in this order, outermost first, and no gaps."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(order):
         strides[axis], step = step, step * shape[axis]

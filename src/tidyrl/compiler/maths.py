@@ -38,7 +38,7 @@ def _fma(a: Operand, b: Operand, c: Operand) -> Node:
 
 
 def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
-    """From the lowest power up."""
+    """Evaluate a polynomial, whose coefficients go from the lowest power up."""
     result = cast(coefficients[-1], x.dtype)
     for coefficient in coefficients[-2::-1]:
         result = _fma(result, x, coefficient)
@@ -46,13 +46,13 @@ def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 
 
 def _within(x: Node, low: float, high: float) -> Node:
-    """NaN stays."""
+    """Clip to the bounds. NaN stays."""
     x = where(x > high, high, x)
     return where(x < low, low, x)
 
 
 def _in_two(number: Decimal, dtype: np.dtype) -> tuple[float, float]:
-    """The nearest float, and what that lacks."""
+    """Split a number into the nearest float, and what that lacks."""
     high = float(dtype.type(number))
     return high, float(_DIGITS.subtract(number, Decimal(high)))
 
@@ -95,7 +95,7 @@ def log(x: Node) -> Node:
 
 
 def log1p(x: Node) -> Node:
-    """Scaled by x / (u - 1), which undoes the rounding of u = 1 + x."""
+    """log(1 + x), scaled by x / (u - 1), which undoes the rounding of u = 1 + x."""
     u = x + 1
     return where(equal(u, 1) | equal(u, math.inf), x, log(u) * (x / (u - 1)))
 
@@ -131,12 +131,12 @@ def _wave(x: Node, phase: float) -> Node:
 
 
 def maximum(a: Node, b: Node) -> Node:
-    """NaN wins. CPUs differ in which zero their own instruction gives."""
+    """The larger of two values. NaN wins. CPUs differ in which zero their own instruction gives."""
     return where((a > b) | ~equal(a, a), a, b)
 
 
 EXPANSIONS: dict[str, Callable[..., Node]] = {
-    **{each.__name__: each for each in (exp, log, log1p, expm1, tanh, erf, maximum)},
+    **{function.__name__: function for function in (exp, log, log1p, expm1, tanh, erf, maximum)},
     "sigmoid": lambda x: 1 / (exp(-x) + 1),
     "sin": lambda x: _wave(x, 0),
     "cos": lambda x: _wave(x, 0.5),

@@ -26,7 +26,7 @@ Part = tuple[Node, Mapping]
 
 
 def axis_of(source: Node, axis: int, extra: int = 0) -> int:
-    """From the front, where `extra` more axes count."""
+    """An axis's number from the front, where `extra` more axes count."""
     count = max(source.ndim + extra, 1)
     if not -count <= axis < count:
         raise IndexError(f"axis {axis} is out of range")
@@ -34,7 +34,10 @@ def axis_of(source: Node, axis: int, extra: int = 0) -> int:
 
 
 def arrange(source: Node, axes: Sequence[int | None]) -> Node:
-    """Those axes in that order. None adds one of size 1, and one that is left out is read at 0."""
+    """View these axes in this order.
+
+    None adds one of size 1, and one that is left out is read at 0.
+    """
     shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
     steps = tuple(None if axis is None else (axis, 1) for axis in axes)
     return view(source, shape, Mapping((0,) * source.ndim, steps))
@@ -71,7 +74,7 @@ def select(source: Node, axis: int, index: int) -> Node:
 
 
 def assemble(shape: Shape, parts: Sequence[Part]) -> Node:
-    """The parts must leave no element out."""
+    """Build an array from parts, which must leave no element out."""
     dtype, parts = parts[0][0].dtype, [part for part in parts if part[0].size]
     if len(parts) == 1:
         (only, place), source = parts[0], (parts[0][0].arguments or [parts[0][0]])[0]
@@ -86,7 +89,7 @@ def assemble(shape: Shape, parts: Sequence[Part]) -> Node:
 
 
 def over_zeros(shape: Shape, parts: Sequence[Part]) -> Node:
-    """The parts must not overlap."""
+    """Write parts, which must not overlap, over an array of zeros."""
     if sum(value.size for value, _ in parts) < math.prod(shape):
         parts = [(constant(0, shape, parts[0][0].dtype), identity(shape)), *parts]
     return assemble(shape, parts)
@@ -106,13 +109,13 @@ def overwrite(whole: Node, part: Part) -> Node:
 
 
 def parts_overlap(first: Part, second: Part) -> bool:
-    """It may be wrong, but only in saying that they do."""
+    """Whether two parts may overlap. It errs only by saying that they do."""
     return overlap(first[1].box(first[0].shape), second[1].box(second[0].shape))
 
 
 def concatenate(sources: Sequence[Node], axis: int) -> Node:
     dtype = promoted(sources)
-    sources = [each for each in sources if each.shape != (0,)] or sources[:1]
+    sources = [source for source in sources if source.shape != (0,)] or sources[:1]
     axis, shape, parts = axis_of(sources[0], axis), list(sources[0].shape), []
     shape[axis] = 0
     for source in sources:
@@ -120,18 +123,18 @@ def concatenate(sources: Sequence[Node], axis: int) -> Node:
             a != b for i, (a, b) in enumerate(zip(shape, source.shape, strict=True)) if i != axis
         ):
             raise ValueError("the shapes differ")
-        starts = tuple(shape[axis] if each == axis else 0 for each in range(len(shape)))
+        starts = tuple(shape[axis] if other == axis else 0 for other in range(len(shape)))
         parts.append((cast(source, dtype), Mapping(starts, identity(source.shape).axes)))
         shape[axis] += source.shape[axis]
     return assemble(tuple(shape), parts)
 
 
 def stack(sources: Sequence[Node], axis: int) -> Node:
-    return concatenate([unsqueeze(each, axis) for each in sources], axis)
+    return concatenate([unsqueeze(source, axis) for source in sources], axis)
 
 
 def reshape(source: Node, shape: Sequence[int]) -> Node:
-    """To split an axis is a view, and to merge some is a copy."""
+    """Give a node another shape. To split an axis is a view, and to merge some is a copy."""
     known = -math.prod(shape)
     shape = tuple(source.size // known if size == -1 else size for size in shape)
     if math.prod(shape) != source.size:
@@ -139,7 +142,8 @@ def reshape(source: Node, shape: Sequence[int]) -> Node:
     if not source.size or source.op == "constant":
         return constant(source.value or 0, shape, source.dtype)
     ends = [
-        {math.prod(each[:axis]) for axis in range(len(each) + 1)} for each in (source.shape, shape)
+        {math.prod(sizes[:axis]) for axis in range(len(sizes) + 1)}
+        for sizes in (source.shape, shape)
     ]
     common = sorted(ends[0] & ends[1])
     merged = tuple(end // start for start, end in pairwise(common))
@@ -162,7 +166,7 @@ def _splitting(merged: Shape, shape: Shape) -> Mapping:
 def take(source: Node, indices: Sequence[Node], shape: Shape) -> Node:
     """source[indices], with an index for every axis. One that is out of range is clamped."""
     return node(
-        "take", [source, *(broadcast(each, shape) for each in indices)], shape, source.dtype
+        "take", [source, *(broadcast(index, shape) for index in indices)], shape, source.dtype
     )
 
 
@@ -170,5 +174,5 @@ def scatter(values: Node, indices: Sequence[Node], shape: Shape) -> Node:
     """Zeros, to which each value is added at its indices, in order."""
     if not values.size:
         return constant(0, shape, values.dtype)
-    arguments = [values, *(broadcast(each, values.shape) for each in indices)]
+    arguments = [values, *(broadcast(index, values.shape) for index in indices)]
     return node("scatter", arguments, shape, values.dtype)

@@ -11,9 +11,9 @@ import numpy as np
 from tidyrl.compiler.scalars import log
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.routine import Stage
 
 # SplitMix64 (Steele, Lea and Flood, 2014), with Vigna's constants.
 INCREMENT, MIXING = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
@@ -22,7 +22,10 @@ _GRID = 1 / 2**52
 
 
 class RowNoise:
-    """It draws as a numpy Generator does, in the shape [rows, width]."""
+    """A random stream for each row.
+
+    It draws as a numpy Generator does, in the shape [rows, width].
+    """
 
     def __init__(self, rng: np.random.Generator, rows: int) -> None:
         self.states = rng.bit_generator.random_raw(rows)
@@ -62,7 +65,7 @@ class FlatNoise(RowNoise):
 
 @compiled
 def _uniform(states: Array, row: int) -> float:
-    """Never 0, 1/2 or 1."""
+    """Draw a uniform number, which is never 0, 1/2 or 1."""
     states[row] += _INCREMENT
     z = states[row]
     z = (z ^ (z >> np.uint64(30))) * _FIRST

@@ -17,7 +17,10 @@ def name_of(function: Any) -> str:
 
 @cache
 def owner_of(module: str) -> Owner:
-    """Python's and numpy's modules count as the compiler's: they hold nothing of the model."""
+    """Say whose code a module is.
+
+    Python's and numpy's modules count as the compiler's: they hold nothing of the model.
+    """
     top = "collections" if module.startswith("namedtuple_") else module.partition(".")[0]
     if module.startswith("tidyrl.compiler") or top in (*sys.stdlib_module_names, "numpy"):
         return "compiler"
@@ -38,7 +41,7 @@ def place_in(code: CodeType, line: int) -> str:
 
 def place_of_error(error: BaseException) -> str:
     frames = list(traceback.walk_tb(error.__traceback__))
-    own = [each for each in frames if not _is_ours(each[0])]
+    own = [frame for frame in frames if not _is_ours(frame[0])]
     frame, line = (own or frames)[-1]
     return place_in(frame.f_code, line)
 

@@ -54,19 +54,22 @@ class Plan(NamedTuple):
 
 
 def plan(outputs: Sequence[Node], assignments: dict[Node, Node]) -> Plan:
-    """`assignments` are the new values of state leaves. Every read sees the old one."""
-    results = [_computed(each) for each in outputs]
-    values = [_computed(each, whole=True) for each in assignments.values()]
+    """Plan the kernels that compute the outputs.
+
+    `assignments` are the new values of state leaves. Every read sees the old one.
+    """
+    results = [_computed(output) for output in outputs]
+    values = [_computed(assigned, whole=True) for assigned in assignments.values()]
     order = in_order([*results, *values])
     planner, kept = _Planner(order), _worth_keeping(order, [*results, *values])
-    for each in order:
-        if each in kept:
-            planner.compute(each)
+    for scheduled in order:
+        if scheduled in kept:
+            planner.compute(scheduled)
     for leaf, value in zip(assignments, values, strict=True):
         planner.assign(leaf, value)
-    places = [planner.place(each) for each in results]
+    places = [planner.place(result) for result in results]
     leaves = {key: buffer for key, buffer in planner.buffers.items() if buffer.leaf}
-    shaped = [(place, each.shape) for place, each in zip(places, results, strict=True)]
+    shaped = [(place, result.shape) for place, result in zip(places, results, strict=True)]
     return Plan(_without_idle_stores(planner.kernels, places), shaped, leaves)
 
 
@@ -81,7 +84,10 @@ def _source(of: Node) -> tuple[Node, Mapping]:
 
 
 def _computed(value: Node, whole: bool = False) -> Node:
-    """A leaf is copied, since it may change. With `whole`, so is a view."""
+    """A node that holds the value in a buffer of its own.
+
+    A leaf is copied, since it may change. With `whole`, so is a view.
+    """
     source, mapping = _source(value)
     if not value.size:
         return value
@@ -93,28 +99,32 @@ def _computed(value: Node, whole: bool = False) -> Node:
 
 
 def _worth_keeping(order: Sequence[Node], results: Iterable[Node]) -> set[Node]:
-    """Those that get a buffer: all but element-wise work of which each result is used once."""
-    kept, uses, depths = {_source(each)[0] for each in results}, Counter[Node](), Counter[Node]()
-    computed = [each for each in order if each.op not in LEAVES | ALIASES]
-    for each in computed:
-        for argument in dict.fromkeys(each.arguments):
+    """The nodes that get a buffer: all but element-wise work of which each result is used once."""
+    kept, uses, depths = (
+        {_source(result)[0] for result in results},
+        Counter[Node](),
+        Counter[Node](),
+    )
+    computed = [node for node in order if node.op not in LEAVES | ALIASES]
+    for step in computed:
+        for argument in dict.fromkeys(step.arguments):
             source, mapping = _source(argument)
-            needs_buffer = each.op in ("product", "convolve") or (
-                each.op == "take" and argument is each.arguments[0]
+            needs_buffer = step.op in ("product", "convolve") or (
+                step.op == "take" and argument is step.arguments[0]
             )
             uses[source] += 2 if needs_buffer or mapping.repeated_axes(argument.shape) else 1
-    for each in computed:
-        depth = 1 + max(depths[_source(argument)[0]] for argument in each.arguments)
-        if each.op in _OWN_KERNEL or uses[each] > 1 or depth > _DEEPEST:
-            kept.add(each)
-        depths[each] = 0 if each in kept else depth
-    return {each for each in kept if each.op not in LEAVES}
+    for step in computed:
+        depth = 1 + max(depths[_source(argument)[0]] for argument in step.arguments)
+        if step.op in _OWN_KERNEL or uses[step] > 1 or depth > _DEEPEST:
+            kept.add(step)
+        depths[step] = 0 if step in kept else depth
+    return {held for held in kept if held.op not in LEAVES}
 
 
 class _Planner:
     def __init__(self, order: Sequence[Node]) -> None:
         # Of how many products each node is the right side.
-        self.factors = Counter(each.arguments[1] for each in order if each.op == "product")
+        self.factors = Counter(node.arguments[1] for node in order if node.op == "product")
         # An ordered set.
         self.kernels: dict[Kernel, None] = {}
         self.buffers: dict[Node, Buffer] = {}
@@ -155,15 +165,19 @@ class _Planner:
         if source.op == "take":
             return self.gather(source, mapping, reads)
         arguments = {
-            each: self.fused(each, mapping, reads) for each in dict.fromkeys(source.arguments)
+            argument: self.fused(argument, mapping, reads)
+            for argument in dict.fromkeys(source.arguments)
         }
-        numbers = [arguments[each] for each in source.arguments]
+        numbers = [arguments[argument] for argument in source.arguments]
         if source.op in EXPANSIONS:
             return EXPANSIONS[source.op](*numbers)
         return node(source.op, numbers, (), source.dtype)
 
     def gather(self, taken: Node, through: Mapping, reads: list[Place]) -> Node:
-        """In images, an index that only counts along becomes a stride, and so is no gather."""
+        """Plan a gather.
+
+        In images, an index that only counts along becomes a stride, and so is no gather.
+        """
         table, *indices = taken.arguments
         place = self.place(table)
         self.open.difference_update(self.writers[place.buffer])
@@ -182,10 +196,10 @@ class _Planner:
     def offset(
         self, indices: Iterable[tuple[Node, int, int]], through: Mapping, reads: list[Place]
     ) -> Node:
-        """From the index of each axis, with that axis's size and stride."""
+        """An element's offset, from the index of each axis, with that axis's size and stride."""
         offset = constant(0, (), INT)
-        for each, size, step in indices:
-            index = cast(self.fused(each, through, reads), INT)
+        for subscript, size, step in indices:
+            index = cast(self.fused(subscript, through, reads), INT)
             if index.op != "index":
                 index = where(index < 0, 0, where(index < size, index, size - 1))
             offset += index * step
@@ -253,7 +267,10 @@ class _Planner:
         self.add(Loop(values.shape, 0, [(first, added)], reads, "scatter"))
 
     def multiply(self, result: Node) -> None:
-        """Its lanes run along the result's rows if the left side lies so, and else its columns."""
+        """Plan a product.
+
+        Its lanes run along the result's rows if the left side lies so, and else its columns.
+        """
         (rows, columns), (left, right) = result.shape, result.arguments
         terms, first, second = left.shape[1], self.place(left), self.place(right)
         by_rows, by_columns = first.strides[0] == 1, second.strides[0] == 1
@@ -324,7 +341,10 @@ class _Planner:
             self.writers[place.buffer].append(kernel)
 
     def add_loop(self, loop: Loop) -> None:
-        """It takes in the open loops of its shape whose elements it reads as they are written."""
+        """Add a loop.
+
+        It takes in the open loops of its shape whose elements it reads as they are written.
+        """
         for buffer in dict.fromkeys(place.buffer for place in loop.reads):
             for other in list(self.writers[buffer]):
                 if other in self.open and isinstance(other, Loop) and _can_join(other, loop):
@@ -338,12 +358,14 @@ class _Planner:
         self.open.add(loop)
 
     def assign(self, leaf: Node, value: Node) -> None:
-        """In the loop that computes the value, unless the old one is needed after that."""
+        """Write a leaf's new value, in the loop that computes it unless the old one is needed after
+        that.
+        """
         target, computed = self.buffer(leaf).at(), self.buffers[value].at()
         store = (target, node("load", (), (), value.dtype, computed))
         kernels, maker = list(self.kernels), self.writers[computed.buffer][-1]
         if isinstance(maker, Loop) and not maker.reduction and maker.shape == leaf.shape:
-            later = [p for each in kernels[kernels.index(maker) + 1 :] for p in each.reads]
+            later = [p for kernel in kernels[kernels.index(maker) + 1 :] for p in kernel.reads]
             others = [place for place in maker.reads if place != target]
             if computed in maker.writes and all(
                 p.buffer is not target.buffer for p in later + others
@@ -354,7 +376,7 @@ class _Planner:
 
 
 def _merged_stride(place: Place, shape: Shape, order: Sequence[int]) -> int | None:
-    """That of these axes as one, if they lie so and the last axis lies together."""
+    """The stride of these axes as one, if they lie so and the last axis lies together."""
     axes = [(shape[axis], place.strides[axis]) for axis in order if shape[axis] > 1]
     merges = all(outer == size * inner for (_, outer), (size, inner) in pairwise(axes))
     if not merges or (shape[-1] > 1 and place.strides[-1] != 1):
@@ -374,19 +396,23 @@ def _can_join(earlier: Loop, later: Loop) -> bool:
 
 
 def _without_idle_stores(kernels: Iterable[Kernel], outputs: Sequence[Place]) -> list[Kernel]:
-    """Within a loop, a value is passed on directly. So many a buffer is never read."""
+    """Drop the stores that nothing reads. Within a loop, a value is passed on directly."""
     kernels = list(kernels)
-    read = {place.buffer for place in (*outputs, *(p for each in kernels for p in each.reads))}
+    read = {place.buffer for place in (*outputs, *(p for kernel in kernels for p in kernel.reads))}
     for loop in kernels:
         if isinstance(loop, Loop) and len(loop.stores) > 1:
             known: dict[Node, Node] = {}
             for place, value in loop.stores:
-                for each in in_order([value]):
-                    if each not in known:
-                        arguments = [known[argument] for argument in each.arguments]
-                        known[each] = node(each.op, arguments, (), each.dtype, each.detail)
+                for visited in in_order([value]):
+                    if visited not in known:
+                        arguments = [known[argument] for argument in visited.arguments]
+                        known[visited] = node(
+                            visited.op, arguments, (), visited.dtype, visited.detail
+                        )
                 if not place.buffer.leaf:
                     known[node("load", (), (), value.dtype, place)] = known[value]
-            needed = [each for each in loop.stores if each[0].buffer in read or each[0].buffer.leaf]
+            needed = [
+                store for store in loop.stores if store[0].buffer in read or store[0].buffer.leaf
+            ]
             loop.stores = [(place, known[value]) for place, value in needed]
     return kernels

@@ -14,11 +14,11 @@ from tidyrl.compiler.schedule import LINE, allocate, in_lines, schedule, waits
 from tidyrl.compiler.threads import MOST_THREADS, Threads, is_any_asleep, run_steps
 from tidyrl.compiler.writer import Source
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
+from tidyrl.native.calls import Call, ticks
+from tidyrl.native.compiled import compiled
+from tidyrl.native.machine import machine
+from tidyrl.native.routine import Stage, When
 from tidyrl.support.cores import ThreadChooser
-from tidyrl.support.machine import machine
-from tidyrl.support.native import Call, ticks
-from tidyrl.support.routine import Stage, When
 
 # In cycles: the work that each further thread must have, and that between two choices of their
 # number, since waking one takes a while.
@@ -34,7 +34,10 @@ _STINT = np.dtype(
 
 
 class Program:
-    """Leaves with strides of their own are read where they lie. The others get an array here."""
+    """A planned graph that can be run.
+
+    Leaves with strides of their own are read where they lie. The others get an array here.
+    """
 
     def __init__(self, plan: Plan, threads: Threads) -> None:
         self._plan, self._threads = plan, threads
@@ -50,7 +53,9 @@ class Program:
         for leaf, buffer in plan.buffers.items():
             if leaf.op == "state":
                 self._addresses[buffer] = leaf.detail.tensor.data_ptr()
-        self._addresses |= {each: self._memory.ctypes.data + self._offsets[each] for each in own}
+        self._addresses |= {
+            operand: self._memory.ctypes.data + self._offsets[operand] for operand in own
+        }
 
         self.outputs = [self._array(place, shape) for place, shape in plan.outputs]
         self.inputs: dict[Node, Array] = {}
@@ -122,7 +127,7 @@ def _begin(stints: Array, slots: Array) -> bool:
 
 @compiled
 def _run(stints: Array, functions: tuple[int, int], slots: Array) -> bool:
-    """Returns whether the stint is over."""
+    """Run one stint. Returns whether it is over."""
     stint = stints[0]
     run_steps(functions, slots, stint.helpers, stint.together, stint.alone)
     stint.ticks += ticks() - stint.began
@@ -156,16 +161,18 @@ class _Steps:
             self.slots[place.buffer].append(slot)
         own = list(
             accumulate(
-                (8 * len(each.places) for each in sources), initial=self.pointers.ctypes.data
+                (8 * len(source.places) for source in sources), initial=self.pointers.ctypes.data
             )
         )
 
         awaited = waits(kernels, tasks, offsets)
-        told = {pair for each in awaited for others in each.values() for pair in others.items()}
+        told = {pair for waits in awaited for others in waits.values() for pair in others.items()}
         lists: list[list[tuple[int, ...]]] = [[] for _ in range(count)]
         for number, (kernel, its_threads) in enumerate(tasks):
             for part, thread in enumerate(its_threads):
-                lists[thread] += [threads.wait(*each) for each in awaited[number][thread].items()]
+                lists[thread] += [
+                    threads.wait(*signal) for signal in awaited[number][thread].items()
+                ]
                 lists[thread].append((code[kernel], own[kernel], part, len(its_threads)))
                 if (thread, number) in told:
                     lists[thread].append(threads.tell(thread, number))

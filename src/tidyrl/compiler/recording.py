@@ -74,15 +74,15 @@ class Recording:
             return None if self._constants() == later._constants() else "its result"
         rest = [*list(theirs)[first:], *list(ours)[first:]]
         places = later.places | self.places
-        return next((places[each] for each in rest if each in places), "its result")
+        return next((places[tensor] for tensor in rest if tensor in places), "its result")
 
     def _constants(self) -> str:
         return repr(map_tree(lambda each: None if isinstance(each, Node) else each, self.results))
 
     def _listing(self) -> dict[Node, Any]:
-        """For each node, what it has in common with its like in another trace."""
+        """List for each node what it has in common with its like in another trace."""
         order = in_order([*self.outputs, *self.assignments, *self.assignments.values()])
-        numbers = {each: number for number, each in enumerate(order)}
+        numbers = {node: number for number, node in enumerate(order)}
 
         def detail(each: Node) -> Any:
             if each.op == "argument":
@@ -95,19 +95,22 @@ class Recording:
             )
 
         return {
-            each: (
-                each.op,
-                each.shape,
-                each.dtype,
-                [numbers[a] for a in each.arguments],
-                detail(each),
+            node: (
+                node.op,
+                node.shape,
+                node.dtype,
+                [numbers[a] for a in node.arguments],
+                detail(node),
             )
-            for each in order
+            for node in order
         }
 
 
 class _Varying:
-    """An array or a float is copied in. A tensor has strides, and is read where it lies."""
+    """An argument that varies from call to call.
+
+    An array or a float is copied in. A tensor has strides, and is read where it lies.
+    """
 
     def __init__(self, value: Any) -> None:
         self.shape, self.strides = tuple(np.shape(value)), None
@@ -126,7 +129,10 @@ def _form_of(value: Any) -> Any:
 
 
 def record(function: Callable[..., Any], arguments: Any, parts: list[Any]) -> Recording:
-    """A user's code is traced twice, to see that running it changes nothing in Python."""
+    """Trace a function.
+
+    A user's is traced twice, to see that running it changes nothing in Python.
+    """
     draws = global_draws()
     recording = Recording(function, map_tree(_form_of, arguments))
     recording.guards = Guards(recording.calls, parts)

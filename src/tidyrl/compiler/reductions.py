@@ -72,7 +72,7 @@ def lowest(source: Node, axes: Axes = None, keep: bool = False) -> Node:
 
 
 def first_highest(source: Node, axis: int, keep: bool = False) -> Node:
-    """Its index. NaN is higher than any number."""
+    """The index of the first highest value. NaN is higher than any number."""
     is_highest = equal(source, highest(source, axis, keep=True)) | ~equal(source, source)
     indices = where(is_highest, iota(source.shape, axis_of(source, axis)), source.shape[axis])
     return lowest(indices, axis, keep)
@@ -93,7 +93,10 @@ def product(left: Node, right: Node) -> Node:
 
 
 def linear(source: Node, weight: Node, bias: Node | None = None) -> Node:
-    """Over the last axis. The rows are merged with the first axis innermost, as it lies."""
+    """A linear layer over the last axis.
+
+    The rows are merged with the first axis innermost, as it lies.
+    """
     if weight.ndim == 1:
         return squeeze(linear(source, unsqueeze(weight, 0), bias), [source.ndim - 1])
     last = source.ndim - 1

@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
+from tidyrl.native.compiled import compiled
 
 _DIGITS = Context(prec=40)
 _LOG_2 = Decimal(2).ln(_DIGITS)
@@ -77,7 +77,10 @@ def _power_of_two(k: np.int64) -> np.float64:
 
 @compiled
 def exp_each(values: Array) -> Array:
-    """A loop that does nothing else runs on many values at once, ten times as fast."""
+    """Replace each value by its exponential.
+
+    A loop that does nothing else runs on many values at once, ten times as fast.
+    """
     results = np.empty(len(values))
     for i in range(len(values)):
         results[i] = exp(values[i])

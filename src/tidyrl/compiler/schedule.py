@@ -27,17 +27,19 @@ def _conflicts(kernels: Sequence[Kernel], memory: dict[Buffer, Hashable]) -> lis
     for number, kernel in enumerate(kernels):
         reads = {memory.get(place.buffer, place.buffer) for place in kernel.reads}
         writes = {memory.get(place.buffer, place.buffer) for place in kernel.writes}
-        before.append({other for each in reads | writes for other in writers[each]})
-        for each in writes:
-            before[-1].update(readers.pop(each, ()))
-            writers[each] = [number]
-        for each in reads - writes:
-            readers[each].append(number)
+        before.append({other for buffer in reads | writes for other in writers[buffer]})
+        for buffer in writes:
+            before[-1].update(readers.pop(buffer, ()))
+            writers[buffer] = [number]
+        for buffer in reads - writes:
+            readers[buffer].append(number)
     return before
 
 
 def schedule(kernels: Sequence[Kernel], sources: Sequence[Source], threads: int) -> list[Task]:
-    """The kernel with the longest chain behind it goes first, to the thread that is free first.
+    """Give the kernels to threads.
+
+    The kernel with the longest chain behind it goes first, to the thread that is free first.
 
     So an actor and a critic each get a thread. A kernel is split among all of them if its chain
     would otherwise leave some idle.
@@ -45,12 +47,12 @@ def schedule(kernels: Sequence[Kernel], sources: Sequence[Source], threads: int)
     if threads == 1:
         return [Task(number, (0,)) for number in range(len(kernels))]
     before, after = _conflicts(kernels, {}), defaultdict(list)
-    chains = [each.cycles for each in sources]
+    chains = [source.cycles for source in sources]
     for number in reversed(range(len(kernels))):
         for other in before[number]:
             after[other].append(number)
             chains[other] = max(chains[other], sources[other].cycles + chains[number])
-    left, waiting = sum(each.cycles for each in sources), list(map(len, before))
+    left, waiting = sum(source.cycles for source in sources), list(map(len, before))
     ready = sorted((-chains[number], number) for number, count in enumerate(waiting) if not count)
     free_at, tasks, ends = [0] * threads, dict[int, Task](), dict[int, int]()
     while ready:
@@ -62,7 +64,7 @@ def schedule(kernels: Sequence[Kernel], sources: Sequence[Source], threads: int)
             + sum(_DELAY for other in before[number] if tasks[other].threads != (thread,))
             for thread, free in enumerate(free_at)
         ]
-        idle = sum(max(free_at) - each for each in free_at)
+        idle = sum(max(free_at) - moment for moment in free_at)
         is_critical = (chains[number] - idle) * threads > 1.15 * left
         if sources[number].can_split and cycles >= _SPLIT and is_critical:
             tasks[number], ends[number] = (
@@ -105,7 +107,9 @@ def allocate(
                 end = max(end, offsets[buffer] + in_lines(buffer))
         for buffer in dict.fromkeys(place.buffer for place in (*kernel.reads, *kernel.writes)):
             if buffer in offsets and users[buffer][-1] is task:
-                threads = tuple(sorted({each for user in users[buffer] for each in user.threads}))
+                threads = tuple(
+                    sorted({thread for user in users[buffer] for thread in user.threads})
+                )
                 free[buffer.nbytes, threads].append(offsets[buffer])
     return offsets, end
 

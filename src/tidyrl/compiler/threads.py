@@ -14,9 +14,9 @@ from weakref import WeakSet
 import numpy as np
 
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
-from tidyrl.support.machine import NAME, machine
-from tidyrl.support.native import call_c
+from tidyrl.native.calls import call_c
+from tidyrl.native.compiled import compiled
+from tidyrl.native.machine import NAME, machine
 
 MOST_THREADS = 8
 _ASLEEP, _READY, _RESERVED = 0, 1, 2
@@ -131,13 +131,16 @@ def _code() -> _Code:
 
 
 class Threads:
-    """The caller, which is thread 0, and its helpers. It is for one caller at a time."""
+    """The threads that run a program.
+
+    The caller, which is thread 0, and its helpers. It is for one caller at a time.
+    """
 
     def __init__(self) -> None:
         self._code = _code()
         # For each helper its slot, and for each thread how far it has come.
         self.slots, self._progress = np.zeros((2, MOST_THREADS, 16), np.int64)
-        self._addresses, self._process = [each.ctypes.data for each in self.slots], os.getpid()
+        self._addresses, self._process = [slot.ctypes.data for slot in self.slots], os.getpid()
         self._pool, self._serving = ThreadPoolExecutor(MOST_THREADS), dict[int, Future[None]]()
         # What `run_steps` calls.
         self.functions = (self._code.run, self._code.swap)

@@ -42,7 +42,7 @@ from tidyrl.compiler.program import Program
 from tidyrl.compiler.reductions import any_true
 from tidyrl.compiler.threads import Threads
 from tidyrl.compiler.trees import map_tree
-from tidyrl.support.routine import Routine
+from tidyrl.native.routine import Routine
 
 # What asks about a tensor, and not about its values.
 _QUESTIONS = """
@@ -93,7 +93,10 @@ class Traced(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        """A user's cache may have kept one from a trace. If it is a constant, it still works."""
+        """Handle a traced tensor that is used after its trace.
+
+        A user's cache may have kept one from a trace. If it is a constant, it still works.
+        """
         args, kwargs = map_tree(_evaluated, (args, kwargs or {}))
         return function(*args, **kwargs)
 
@@ -102,8 +105,10 @@ class Traced(Tensor):
         return view(self.storage_.value, tuple(self.shape), self.mapping)
 
     def check_constant(self) -> None:
-        leaves = (each for each in in_order([self.value]) if each.op in ("state", "argument"))
-        if not all(each.detail.is_constant for each in leaves):
+        leaves = (
+            visited for visited in in_order([self.value]) if visited.op in ("state", "argument")
+        )
+        if not all(leaf.detail.is_constant for leaf in leaves):
             raise UnsupportedError("a tensor that has been kept from an earlier call")
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -205,7 +210,10 @@ class Tracer(TorchFunctionMode):
         return wrap(value, **about)
 
     def _view(self, operation: Operation, base: Traced, values: list[Any], options: Any) -> Any:
-        """The rule is tried on a leaf, to see where the result lies in its first argument."""
+        """Apply an operation that gives a view.
+
+        The rule is tried on a leaf, to see where the result lies in its first argument.
+        """
         probe = argument(values[0].shape, values[0].dtype)
         is_detached = base.is_detached or not torch.is_grad_enabled()
 
@@ -221,7 +229,7 @@ class Tracer(TorchFunctionMode):
         tried = operation.rule(probe, *values[1:], **options)
         aliases = map_tree(alias, tried)
         each_alias = aliases if isinstance(aliases, tuple) else [aliases]
-        if probe.size and all(each is not None for each in each_alias):
+        if probe.size and all(alias is not None for alias in each_alias):
             return aliases
         is_copy = isinstance(tried, Node) and (tried.dtype != probe.dtype or tried.op == "take")
         copy_of = None if is_copy or not probe.size else (base.storage_, base.storage_.value)
@@ -290,8 +298,8 @@ class Tracer(TorchFunctionMode):
                 memory = tensor.untyped_storage().data_ptr()
                 if (
                     sum(
-                        each.untyped_storage().data_ptr() == memory
-                        for each, _ in self.real.values()
+                        real.untyped_storage().data_ptr() == memory
+                        for real, _ in self.real.values()
                     )
                     > 1
                 ):
@@ -340,7 +348,7 @@ class Tracer(TorchFunctionMode):
         if self.effects.drawn != drawn:
             raise UnsupportedError("random numbers in vmap")
         (size,) = sizes
-        new = [each for each in self.effects.faults if each not in faults]
+        new = [fault for fault in self.effects.faults if fault not in faults]
         self.effects.faults = faults | dict.fromkeys(map(any_true, batched(new, inputs, size)))
         return map_tree(lambda each: self._new(*batched([self.read(each)], inputs, size)), results)
 

@@ -46,7 +46,7 @@ def flatten(
 
 
 def arrays_in(tree: Any) -> list[Any]:
-    """Its arrays, tensors and floats."""
+    """The arrays, tensors and floats in a tree."""
     flatten([tree], arrays := list[Any](), [])
     return arrays
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidyrl.compiler.kernels import Place
-from tidyrl.support.machine import NAME
+from tidyrl.native.machine import NAME
 
 # A register, or a whole number.
 Index = str | int
@@ -61,12 +61,12 @@ class Writer:
         return Source("\n".join(lines), list(self.pointers), int(cycles) + 30, can_split)
 
     def __call__(self, instruction: str) -> str:
-        """Returns the register that holds its result."""
+        """Write an instruction. Returns the register that holds its result."""
         self.lines.append(f"{(name := f'%v{next(self.numbers)}')} = {instruction}")
         return name
 
     def call(self, name: str, result: str, *arguments: tuple[str, str]) -> str:
-        """An intrinsic, with a type and a value for each argument."""
+        """Call an intrinsic, with a type and a value for each argument."""
         self.declarations[
             f"declare {result} @llvm.{name}({', '.join(t for t, _ in arguments)})"
         ] = None
@@ -79,7 +79,7 @@ class Writer:
     def maths(self, name: str, dtype: np.dtype, width: int, *arguments: str) -> str:
         kind = vector_type(dtype, width)
         return self.call(
-            f"{name}.{mangled(dtype, width)}", kind, *((kind, each) for each in arguments)
+            f"{name}.{mangled(dtype, width)}", kind, *((kind, argument) for argument in arguments)
         )
 
     def loop(
@@ -89,7 +89,10 @@ class Writer:
         body: Callable[..., Sequence[str] | None],
         carried: Sequence[tuple[str, str]] = (),
     ) -> list[str]:
-        """`body` gets the index and the values that are `carried`, and returns their next ones."""
+        """Write a loop.
+
+        `body` gets the index and the values that are `carried`, and returns their next ones.
+        """
         if isinstance(start, int) and isinstance(end, int) and end - start <= 1:
             values = [value for _, value in carried]
             return list(body(start, *values) or ()) if end > start else values
@@ -113,7 +116,10 @@ class Writer:
     def blocks(
         self, size: int, block: int, is_shared: bool, body: Callable[[Index, int], None]
     ) -> None:
-        """`body` gets the start and the size of each block. If `is_shared`, of this part's only."""
+        """Write a loop over blocks.
+
+        `body` gets the start and the size of each block. If `is_shared`, of this part's only.
+        """
         whole, rest = divmod(size, block)
         if whole:
             start, end = self.share(whole) if is_shared else (0, whole)
@@ -124,7 +130,7 @@ class Writer:
 
     def share(self, size: int) -> tuple[str, str]:
         parts = ("%part", self("add i64 %part, 1"))
-        start, end = (self(f"udiv i64 {self(f'mul i64 {each}, {size}')}, %parts") for each in parts)
+        start, end = (self(f"udiv i64 {self(f'mul i64 {part}, {size}')}, %parts") for part in parts)
         return start, end
 
     def dot(self, indices: Sequence[Index], strides: Sequence[int]) -> Index:
@@ -164,7 +170,10 @@ class Writer:
         return self(f"shufflevector {kind} {first}, {kind} {second}, {mask}")
 
     def load(self, pointer: str, dtype: np.dtype, width: int, step: int | str = 1) -> str:
-        """`step` is from one lane to the next, or a register with an offset for each."""
+        """Write a load.
+
+        `step` is from one lane to the next, or a register with an offset for each.
+        """
         stored = _in_memory(dtype)
         kind, size = vector_type(stored, width), stored.itemsize
         if step == 0:

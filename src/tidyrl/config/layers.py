@@ -1,4 +1,4 @@
-"""Hydra's part: the presets, with what is inherited and what is chosen laid over them."""
+"""Hydra's part: the presets, with a parent's settings, an experiment and overrides laid over."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,10 +14,11 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from tidyrl import builtin
-from tidyrl.config.presets import GROUPS, check_choice, choices, conf_folders
+from tidyrl.config.presets import EXPERIMENT, GROUPS, check_choice, choices, conf_folders
 from tidyrl.config.schema import defaults
 from tidyrl.core.errors import UserError
-from tidyrl.support.nested import merge
+from tidyrl.support.console import warn
+from tidyrl.support.nested import flatten, merge, typed_value
 
 # How Hydra is told of a task or an algorithm that has no preset.
 _FOR_A_PLUGIN = {"task": "task=base/any_env", "algo": "~algo"}
@@ -50,11 +51,11 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
         del values["hydra"]
         # A preset may itself name a plug-in, or build on one of ours, and then goes by that name.
         named = {group: values[group] for group in GROUPS if ":" in str(values.get(group))}
-        if (section := builtin.section_chosen_by(values)) not in builtin.ALWAYS_THERE:
+        if (section := builtin.section_chosen_by(values)) == values.get("algo"):
             named["algo"] = section
         named |= plugins
         if borrower and (own := borrower.section or borrower.__name__.lower()) != section:
-            lent = values[section] if section in builtin.ALWAYS_THERE else values.pop(section)
+            lent = values.pop(section, {})
             keys = getattr(borrower.Config, "__dataclass_fields__", ())
             values[own] = {key: value for key, value in lent.items() if key in keys}
         values |= {group: composed.hydra.runtime.choices.get(group) for group in GROUPS} | named
@@ -75,7 +76,9 @@ def _with_preset(name: str | None) -> Any:
 
 
 def _tuned_for_task(chosen: Mapping[str, Any]) -> list[str]:
-    """Where an algorithm's preset leaves a group open, the task's name fills it if it can."""
+    """Overrides that give each open group of an algorithm's preset the task's name, if
+    it has that.
+    """
     return [
         f"{key}={chosen['task']}"
         for key, choice in chosen.items()
@@ -84,9 +87,9 @@ def _tuned_for_task(chosen: Mapping[str, Any]) -> list[str]:
 
 
 def as_text(value: Any) -> Any:
-    """A record's values are final: `${oc.env:SECRET}` in one must not be looked up."""
+    """Escape a record's values, so that `${oc.env:SECRET}` in one is not looked up."""
     if isinstance(value, Mapping):
-        return {key: as_text(each) for key, each in value.items()}
+        return {key: as_text(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(as_text, value))
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
@@ -99,7 +102,9 @@ def search_path() -> str:
 
 @contextmanager
 def composing() -> Iterator[None]:
-    """A Hydra of our own, also inside a sweep or a user's Hydra application."""
+    """Start a Hydra of our own for this block, also inside a sweep or a user's Hydra
+    application.
+    """
     ConfigStore.instance().store("defaults", defaults(), package="_global_")
     holder = GlobalHydra.instance()
     outer, holder.hydra = holder.hydra, None
@@ -112,3 +117,35 @@ def composing() -> Iterator[None]:
         ) from None
     finally:
         GlobalHydra.instance().hydra = outer
+
+
+# A config with no values, so that whatever Hydra composes from it is the experiment's.
+_EMPTY = "only_an_experiment"
+
+
+def experiment_values(name: str) -> dict[str, Any]:
+    """What it sets. A preset that its defaults list chooses is there by its name."""
+    check_choice(EXPERIMENT, name)
+    ConfigStore.instance().store(_EMPTY, {"defaults": [{group: None} for group in GROUPS]})
+    overrides = [search_path(), f"+{EXPERIMENT}@_global_='{name}'"]
+    with composing():
+        presets = hydra.compose(_EMPTY, overrides, return_hydra_config=True).hydra.runtime.choices
+        chosen = {group: presets[group] for group in GROUPS if presets[group]}
+        alone = hydra.compose(_EMPTY, [*overrides, *(f"{group}=[]" for group in chosen)])
+    values = cast(dict[str, Any], OmegaConf.to_container(alone))
+    given = {key: value for key, value in values.items() if value is not None}
+    return chosen | given | {EXPERIMENT: name}
+
+
+def under_params(experiment: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay params.yaml over an experiment, but for the task and algorithm, which it always names."""
+    chosen = {key: experiment[key] for key in (*GROUPS, EXPERIMENT) if key in experiment}
+    layers = merge(experiment, params) | chosen
+    in_force = flatten(layers)
+    for key, value in flatten(experiment).items():
+        if in_force.get(key) != value:
+            warn(
+                f"params.yaml has {key}={typed_value(in_force.get(key))}, which replaces the "
+                f"{typed_value(value)} of experiment={experiment[EXPERIMENT]}."
+            )
+    return layers

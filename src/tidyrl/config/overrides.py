@@ -9,23 +9,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from tidyrl import builtin
+from tidyrl.config.mistakes import TUPLE, decimal_comma, round_brackets
 from tidyrl.config.presets import GROUPS, check_choice, choices
-from tidyrl.config.sections import TUPLE, decimal_comma, round_brackets
+from tidyrl.config.roles import builtin_keys
 from tidyrl.config.yaml_files import DEEPEST
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role
 from tidyrl.support.nested import unflatten
-
-# Their values are paths or ids, to be taken as typed.
-_VERBATIM = (
-    "out",
-    "env_dir",
-    "checkpoint",
-    "eval.opponent",
-    "train.resume",
-    "train.init_from",
-    *builtin.PATH_KEYS,
-)
 
 
 def parse(argument: str, sweeping: bool = False) -> Override:
@@ -33,7 +23,8 @@ def parse(argument: str, sweeping: bool = False) -> Override:
     if not equals and not key.startswith("~"):
         raise UserError(f"{argument!r} is no setting. Write KEY=VALUE, with no spaces around =.")
     is_quoted = value[:1] in ("'", '"')
-    if key in _VERBATIM and value != "null" and not is_quoted and not (sweeping and "," in value):
+    is_path = key in builtin_keys(Role.PATH | Role.MAYBE_PATH)  # It is taken as it was typed.
+    if is_path and value != "null" and not is_quoted and not (sweeping and "," in value):
         argument = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
     if (
         key.count(".") + max(accumulate((c in "[{") - (c in "]}") for c in value), default=0)
@@ -85,5 +76,8 @@ def as_tree(arguments: Iterable[str]) -> dict[str, Any]:
     """The values that the arguments set. No key needs a `+`, and `~key` sets null."""
     overrides = map(parse, arguments)
     return unflatten(
-        {each.key_or_group: None if each.is_delete() else each.value() for each in overrides}
+        {
+            override.key_or_group: None if override.is_delete() else override.value()
+            for override in overrides
+        }
     )

@@ -11,7 +11,7 @@ EXPERIMENT, SPACE = "experiment", "space"
 
 
 def template() -> Path:
-    """A wheel carries a copy of the project's files. A checkout is the original."""
+    """The folder of the project template: a wheel's copy, or else the checkout itself."""
     package = Path(__file__).resolve().parents[1]
     return package / "template" if (package / "template").exists() else package.parents[1]
 

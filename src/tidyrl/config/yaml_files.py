@@ -49,20 +49,23 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _refuse_dates(value: Any, path: Path, key: str) -> None:
-    """YAML reads 2025-01-01 as a date, which no config can hold."""
+    """Refuse a value such as 2025-01-01, which YAML reads as a date, and no config can hold."""
     if isinstance(value, date):
         raise UserError(f'{path}: {key} has a date. Quote it, as in "{value}".')
     if isinstance(value, Mapping):
-        for name, each in value.items():
+        for name, item in value.items():
             _refuse_dates(name, path, key or "a key")
-            _refuse_dates(each, path, f"{key}.{name}" if key else str(name))
+            _refuse_dates(item, path, f"{key}.{name}" if key else str(name))
     elif isinstance(value, list):
-        for each in value:
-            _refuse_dates(each, path, key)
+        for item in value:
+            _refuse_dates(item, path, key)
 
 
 def _check_size(text: str, path: Path) -> None:
-    """A few lines of aliases can stand for billions of values, so count before building any."""
+    """Refuse a file that is too large or deep.
+
+    A few lines of aliases can stand for billions of values.
+    """
     anchors: dict[str | None, tuple[int, int]] = {}  # the size and depth of what each one names
     nesting: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # anchor, size and depth so far
     repeated = 0
@@ -124,5 +127,5 @@ def _without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def out_of_date(path: Path, what: str) -> str:
-    """`dvc repro -s` skips the stage that writes the resolved files."""
+    """The message for a stale stage file. `dvc repro -s` skips the stage that writes them."""
     return f"{path} is out of date ({what}). Run `dvc repro`, without -s, to rebuild it."

@@ -15,19 +15,22 @@ def share_of(count: int, rank: int, size: int) -> slice:
 
 
 class Group:
-    """One process. In a larger group, every rank makes the same calls in the same order."""
+    """The ranks that share a run. This base class is a group of one.
+
+    One process. In a larger group, every rank makes the same calls in the same order.
+    """
 
     rank, size = 0, 1
 
-    def __init__(self, terms: int = 1) -> None:
-        """With more `terms`, it sums as a group of that size would, and so can check its run."""
-        self.terms = terms
+    def __init__(self, logical_world_size: int = 1) -> None:
+        """It sums as a group of `logical_world_size` ranks would, and so can check their run."""
+        self.logical_world_size = logical_world_size
 
     def prepare(self, config: Any) -> None:
-        """Called once the run's settings are known."""
+        """Get ready for a run, once its settings are known."""
 
     def gather(self, value: Any, topic: str = "") -> list[Any]:
-        """Each rank's value. Those of one topic should be of about one size."""
+        """Collect each rank's value. Those of one topic should be of about one size."""
         return [value]
 
     def broadcast(self, value: Any = None, topic: str = "") -> Any:
@@ -36,8 +39,10 @@ class Group:
 
     def sum(self, term: Callable[[int], Value]) -> Value:
         """term(0) + term(1) + ..., added in that order. Each is a vector, from that rank."""
-        return reduce(add, map(term, range(self.terms)))
+        return reduce(add, map(term, range(self.logical_world_size)))
 
     def pooled(self, signals: list[Signals]) -> list[Signals]:
-        """From this process's stop signals, a list of anyone's that is the same on all ranks."""
+        """Turn this process's stop signals into a list of anyone's, which is the same
+        on all ranks.
+        """
         return signals

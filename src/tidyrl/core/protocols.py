@@ -57,7 +57,7 @@ class Agent(Protocol):
     """Whoever acts in an env's rows. Unlike a Policy, it keeps its own memory, and may learn."""
 
     def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
-        """`first` marks the rows whose episode begins with this observation."""
+        """Choose the actions. `first` marks the rows whose episode begins with this observation."""
 
     def observe(self, step: Step) -> None:
         """Take the outcome of the last choice."""
@@ -102,13 +102,13 @@ class Learner(Protocol):
         """The model: all that acting needs."""
 
     def training_state(self) -> State:
-        """All else that training needs to carry on exactly."""
+        """All state but the weights that training needs to carry on exactly."""
 
     def restore(self, weights: dict[str, Array], state: State) -> None: ...
 
 
 class Tracker(Protocol):
-    """The only one who knows where records go."""
+    """Receives a run's metrics and files."""
 
     def write(self, step: int, values: dict[str, float]) -> None: ...
 

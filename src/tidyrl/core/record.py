@@ -31,10 +31,12 @@ class Record(Mapping[str, float]):
 
     @classmethod
     def of_shares(cls, records: Sequence["Record"]) -> "Record":
-        """From shares of the rows: summed as one env of them all would have, where it can be."""
-        if any(each.totals and not each.samples for each in records):
+        """Join the records of shares of the rows, summed as one env of them all would have, where
+        it can be.
+        """
+        if any(record.totals and not record.samples for record in records):
             return reduce(or_, records)
-        names = dict.fromkeys(name for each in records for name in each.samples)
+        names = dict.fromkeys(name for record in records for name in record.samples)
         columns = {n: [r.samples[n].ravel() for r in records if n in r.samples] for n in names}
         return cls({name: np.concatenate(parts) for name, parts in columns.items()})
 

@@ -28,14 +28,17 @@ class Requirement(NamedTuple):
         return self.sign * (value - self.bound)  # type: ignore[return-value]
 
     def shortfall(self, means: Mapping[str, float]) -> float:
-        """0 if these means meet it. Otherwise, by how much they miss it, relative to the bound."""
+        """By how much these means miss the requirement, relative to its bound.
+
+        It is 0 if they meet it.
+        """
         if self.name not in means or means.get(self.name + MISSING_RATE):
             return _LACKING
         excess = float(self.excess(means[self.name])) / (abs(self.bound) or 1)
         return excess if excess > 1e-12 else 0.0  # A mean of equal values may round.
 
     def in_words(self, means: Mapping[str, float]) -> str:
-        """As in `min_service>=0.95 (0.871)`."""
+        """The requirement with its mean, as in `min_service>=0.95 (0.871)`."""
         is_lacking = self.shortfall(means) == _LACKING
         return f"{self} ({'missing in some episodes' if is_lacking else f'{means[self.name]:.5g}'})"
 
@@ -61,5 +64,7 @@ def shortfall(requirements: Iterable[Requirement], means: Mapping[str, float]) -
 
 
 def unmet(requirements: Iterable[Requirement], means: Mapping[str, float]) -> str:
-    """Those that these means miss, in words. It is empty if they meet all."""
-    return " and ".join(each.in_words(means) for each in requirements if each.shortfall(means))
+    """The requirements that these means miss, in words. It is empty if they meet all."""
+    return " and ".join(
+        requirement.in_words(means) for requirement in requirements if requirement.shortfall(means)
+    )

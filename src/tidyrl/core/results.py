@@ -44,7 +44,9 @@ def episode_record(tables: Sequence[Mapping[str, Array]], prefix: str = "episode
 
 
 def means_of(record: Mapping[str, float]) -> dict[str, float]:
-    """Its means, with absent flags counted as false, and a missing rate only where it is not 0."""
+    """A record's means, with absent flags counted as false, and a missing rate only where it is not
+    0.
+    """
     means = dict(record)
     for name in (key.removesuffix(IS_FLAG) for key in record if key.endswith(IS_FLAG)):
         is_flag, missing = means.pop(name + IS_FLAG), means.pop(name + MISSING_RATE)
@@ -73,5 +75,5 @@ def reported(values: Array) -> Array:
 
 
 def mean_reported(values: Array) -> float:
-    """NaN if no episode gave a number."""
+    """The mean of the episodes that gave a number, or NaN if none did."""
     return float(numbers.mean()) if len(numbers := reported(values)) else np.nan

@@ -33,7 +33,7 @@ def episode_seed(split: Split, run_seed: int, episode: int) -> int:
 def episode_seeds(split: Split, run_seed: int, episodes: Array, rows: Array) -> Array:
     """The seeds of the episodes in the chosen rows, and 0 in the others."""
     seeds = np.zeros(len(rows), np.int64)
-    seeds[rows] = [episode_seed(split, run_seed, each) for each in episodes[rows].tolist()]
+    seeds[rows] = [episode_seed(split, run_seed, episode) for episode in episodes[rows].tolist()]
     return seeds
 
 

@@ -49,7 +49,7 @@ class AtariTask(GymTask):
         return wrap(game, dataclasses.replace(self.config, max_episode_steps=limit), beneath=game)
 
     def registration(self) -> str | None:
-        """Its preprocessing is tidyrl's own, which no id gives."""
+        """None, because the preprocessing is tidyrl's own, which no id gives."""
         return None
 
     def packages(self) -> set[str]:
@@ -57,7 +57,9 @@ class AtariTask(GymTask):
 
 
 class _Unseen(gymnasium.Wrapper[Any, int, Any, int]):
-    """The preprocessing reads its frames from the emulator itself, and needs only their size.
+    """Spares the game from returning its frames.
+
+    The preprocessing reads its frames from the emulator itself, and needs only their size.
 
     So the game is asked for its RAM, which costs far less than a picture that is thrown away.
     """
@@ -70,7 +72,9 @@ class _Unseen(gymnasium.Wrapper[Any, int, Any, int]):
 
 
 class _QuickReset(gymnasium.Wrapper[Any, int, Any, int]):
-    """A seeded reset loads the ROM again. Putting the emulator back to that state does as well.
+    """Resets quickly.
+
+    A seeded reset loads the ROM again. Putting the emulator back to that state does as well.
 
     Only sticky actions draw on the emulator's own generator, which nothing but a load can seed.
     """

@@ -59,7 +59,9 @@ class CompiledEnv(BatchEnv):
         info: Mapping[str, Array] = MappingProxyType({}),
         mask: Array | None = None,
     ) -> None:
-        """`arguments` are arrays, numbers and tuples of those."""
+        """Give it the two functions, and `arguments` for them: arrays, numbers and
+        tuples of those.
+        """
         self.handed_over = HandedOver(
             reset, step, tuple(arguments), observation, reward, terminated, dict(info), mask
         )
@@ -90,7 +92,7 @@ class HandedOver(NamedTuple):
 
 
 def as_tuples(actions: Any) -> Any:
-    """numba takes no dict, so a Dict space's actions come as a tuple, in the space's order."""
+    """Give a Dict space's actions as a tuple in the space's order, since numba takes no dict."""
     if isinstance(actions, dict | tuple):
         return tuple(map(as_tuples, actions.values() if isinstance(actions, dict) else actions))
     return actions

@@ -10,9 +10,9 @@ import numpy as np
 from tidyrl.core.errors import TidyError
 from tidyrl.core.spec import ActionSpec
 from tidyrl.core.step import Array, Observation
-from tidyrl.support.compiled import compiled
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.routine import Stage, When
 
 
 class BadValueError(TidyError):
@@ -55,7 +55,7 @@ def checking_finite(arrays: Observation, what: str) -> list[Stage]:
 def checking_view(
     spec: ActionSpec, observation: Observation, mask: Array, running: Array
 ) -> list[Stage]:
-    """Every running row needs a legal action in each branch."""
+    """Make the stages that check a view. Every running row needs a legal action in each branch."""
     stages, stuck = checking_finite(observation, "observation {!r}"), np.zeros(2, np.int64)
 
     def refuse() -> None:

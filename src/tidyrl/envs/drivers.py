@@ -5,8 +5,8 @@ from tidyrl.core.record import Record
 from tidyrl.core.step import LIFE_LOST, RESTARTING, Action, Array, Observation, Step
 from tidyrl.envs.in_place import EnvStages, StepArrays, stages_of
 from tidyrl.envs.trace import Trace
-from tidyrl.support.copies import Tape
-from tidyrl.support.routine import Stage
+from tidyrl.native.copies import Tape
+from tidyrl.native.routine import Stage
 
 Results = dict[str, Array]
 
@@ -64,7 +64,7 @@ class PythonDriver:
 
 
 class NativeDriver:
-    """The same for an env that works in place. Values for Python are copied only on demand."""
+    """Drives an env that works in place. Values for Python are copied only on demand."""
 
     def __init__(
         self, stages: EnvStages, now: StepArrays, totals: Results, trace: Trace | None
@@ -83,8 +83,8 @@ class NativeDriver:
     @property
     def step(self) -> Step:
         now = self.now
-        action = Action(*(each.copy() for each in now.action))
-        outcome = (each.copy() for each in (now.reward, now.terminated, now.truncated))
+        action = Action(*(array.copy() for array in now.action))
+        outcome = (array.copy() for array in (now.reward, now.terminated, now.truncated))
         return Step(action, *self.view, *outcome, _copies(self.info))  # type: ignore[call-arg, arg-type]
 
     def take_results(self) -> list[Results]:

@@ -9,7 +9,7 @@ import numpy as np
 from tidyrl.core.errors import UserError
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation
-from tidyrl.support.plugins import check_call, load_named
+from tidyrl.user_code.plugins import check_call, load_named
 
 
 def load_function(name: str, key: str) -> Callable[..., Any]:
@@ -20,10 +20,16 @@ def load_function(name: str, key: str) -> Callable[..., Any]:
 
 
 def _takes_mask(function: Callable[..., Any]) -> bool:
-    """A second parameter with a default is more likely the rule's own, such as a threshold."""
+    """Whether a function takes the mask too.
+
+    A second parameter with a default is more likely the rule's own, such as a threshold.
+    """
     second = list(signature(function).parameters.values())[1:2]
     return any(
-        each.default is each.empty or each.default is None or "mask" in each.name for each in second
+        parameter.default is parameter.empty
+        or parameter.default is None
+        or "mask" in parameter.name
+        for parameter in second
     )
 
 

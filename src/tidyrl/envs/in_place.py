@@ -9,16 +9,16 @@ from tidyrl.core.protocols import Env
 from tidyrl.core.seeding import SEEDS_IN_A_BLOCK, Split, episode_seeds, seed_block
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array
-from tidyrl.support.compiled import compiled
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.routine import Stage, When
 
 # Rows go through their episodes at different paces, so several blocks of seeds are in use.
 _KEPT_BLOCKS = 1024
 
 
 class StepArrays:
-    """Each is [N, ...], and is only ever written in place."""
+    """The arrays of one step. Each is [N, ...], and is only ever written in place."""
 
     def __init__(self, spec: EnvSpec, rows: int) -> None:
         def flags() -> Array:
@@ -59,7 +59,7 @@ class EnvStages(NamedTuple):
 
 
 def stages_of(env: Env, now: StepArrays) -> EnvStages | None:
-    """Those of an env that has a method `in_place`, and can run without Python."""
+    """An env's stages, if it has a method `in_place` and can run without Python."""
     in_place: Callable[[StepArrays], EnvStages | None] | None = getattr(env, "in_place", None)
     return in_place(now) if in_place else None
 
@@ -85,7 +85,7 @@ def seeding(seeds: Array, split: Split, run_seed: int, now: StepArrays) -> Stage
 
 @compiled
 def _look_up(seeds: Array, rows: Array, episodes: Array, blocks: Array, numbers: Array) -> bool:
-    """Returns whether a block is lacking."""
+    """Look up the episodes' seeds. Returns whether a block is lacking."""
     for row in range(len(rows)):
         seeds[row] = 0
         if rows[row]:

@@ -8,7 +8,7 @@ import numpy as np
 from tidyrl.core.protocols import Env
 from tidyrl.core.record import Record
 from tidyrl.core.step import Action, Array, Observation, Step
-from tidyrl.support.compiled import compiled
+from tidyrl.native.compiled import compiled
 
 _EPISODES_PER_PHASE = 2**40
 
@@ -57,15 +57,15 @@ class PhasedEnv:
         return Step(action, *self._by_row(outcomes)), record
 
     def _by_row(self, parts: Mapping[int, Any]) -> Any:
-        """Each row from its own phase's part: an array, or a tuple or a dict of such."""
+        """Take each row from its own phase's part: an array, or a tuple or a dict of such."""
         first = next(iter(parts.values()))
         if isinstance(first, dict | tuple):
             keys = list(first) if isinstance(first, dict) else range(len(first))
-            joined = {k: self._by_row({p: each[k] for p, each in parts.items()}) for k in keys}
+            joined = {k: self._by_row({p: part[k] for p, part in parts.items()}) for k in keys}
             return joined if isinstance(first, dict) else tuple(joined.values())
         array = first.copy()
-        for phase, each in list(parts.items())[1:]:
-            array[self.phases == phase] = each[self.phases == phase]
+        for phase, part in list(parts.items())[1:]:
+            array[self.phases == phase] = part[self.phases == phase]
         return array
 
     def render(self, row: int) -> Array | None:

@@ -1,9 +1,8 @@
 """Trying an env out with random play, before any run depends on it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from itertools import islice
 from time import perf_counter
 from typing import NamedTuple
@@ -11,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tidyrl.core.protocols import Env
-from tidyrl.core.seeding import Split, stream
+from tidyrl.core.seeding import stream
 from tidyrl.core.step import Array
 from tidyrl.envs.checks import BadValueError, EnvStoppedError
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import PolicyAgent, Runner
-from tidyrl.envs.task import Task
 
 PROBE_STEPS, PROBE_EPISODES = 150, 3
 NOT_DETERMINISTIC = "the env does not play the same episode twice from the same seed and actions"
@@ -26,12 +24,12 @@ OTHER_EPISODES = (
 )
 
 
-def plays_alike(task: Task) -> bool:
+def plays_alike(make: Callable[[], Env]) -> bool:
     """Whether episodes go the same way in a used env as in a new one, as resuming needs."""
-    with closing(task.make("validation", 1)) as used:
+    with closing(make()) as used:
         trace(used, first=PROBE_EPISODES)
         seen = trace(used)
-    with closing(task.make("validation", 1)) as new:
+    with closing(make()) as new:
         return trace(new) == seen
 
 
@@ -44,14 +42,10 @@ def tracing(env: Env, first: int = 0) -> Iterator[int]:
     return (hash(tuple(array.tobytes() for array in arrays)) for arrays in _outputs(env, first))
 
 
-def hash_episodes(task: Task, split: Split) -> str:
-    """A hash of a split's first episodes under random play, which shows a change from any source.
-
-    It takes 17 bits of each number, so that another machine's rounding is seldom such a change.
-    """
+def hash_outputs(env: Env) -> str:
+    """Hash 17 bits of each number in a few episodes, so another machine's rounding seldom shows."""
     hashed = hashlib.sha256()
-    alone = replace(task, config=task.config.in_one_process())
-    with closing(alone.bare(split, 1)) as env, np.errstate(over="ignore"):
+    with np.errstate(over="ignore"):
         for array in (array for arrays in _outputs(env, 0) for array in arrays):
             is_float = array.dtype.kind == "f"
             hashed.update((array.astype("<f4").view("<u4") >> 7 if is_float else array).tobytes())
@@ -60,7 +54,7 @@ def hash_episodes(task: Task, split: Split) -> str:
 
 @contextmanager
 def leaving_bad_values() -> Iterator[None]:
-    """Training reports a NaN or an empty mask, with its step."""
+    """End a probe quietly at a NaN or an empty mask. Training reports those, with their step."""
     try:
         yield
     except EnvStoppedError:
@@ -76,7 +70,7 @@ def _outputs(env: Env, first: int) -> Iterator[tuple[Array, ...]]:
         for episode in range(first, first + PROBE_EPISODES):
             runner.start(np.ones(1, bool), np.array([episode]))
             yield runner.action_mask, *runner.observation.values()
-            for step in (each.step for each in runner.play(random_agent(env, episode))):
+            for step in (transition.step for transition in runner.play(random_agent(env, episode))):
                 yield step.reward, step.done, step.action_mask, *step.observation.values()
 
     with leaving_bad_values():
@@ -97,7 +91,7 @@ class RandomPlay(NamedTuple):
 
 
 def play_at_random(env: Env, seconds: float, steps: int, episodes: int) -> RandomPlay:
-    """In one row, until any of the three limits is reached."""
+    """Play at random in one row, until any of the three limits is reached."""
     runner, rewards, lengths, returns = Runner(env), list[float](), list[int](), list[float]()
     deadline = perf_counter() + seconds
     while len(lengths) < episodes and len(rewards) < steps and perf_counter() < deadline:

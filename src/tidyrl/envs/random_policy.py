@@ -9,7 +9,9 @@ from tidyrl.envs.filters.actions import HUGE
 
 
 class RandomPolicy:
-    """Uniform over the legal choices and within the bounds; normal where there are none."""
+    """Acts uniformly over the legal choices and within the bounds, and normally where there are
+    none.
+    """
 
     memory_size = 0
 

@@ -12,11 +12,10 @@ from tidyrl.envs.checks import checking_finite, checking_view, saying_when
 from tidyrl.envs.drivers import driver_for
 from tidyrl.envs.in_place import StepArrays
 from tidyrl.envs.trace import Trace
-from tidyrl.support.clock import Clock
-from tidyrl.support.compiled import compiled
-from tidyrl.support.counters import is_any
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.counters import Clock, is_any
+from tidyrl.native.routine import Routine, Stage, When
 
 
 class Transition(NamedTuple):
@@ -52,7 +51,7 @@ class Runner:
 
     @property
     def steps(self) -> int:
-        """Those of all rows together."""
+        """The steps of all rows together."""
         return self.step_count.item()
 
     @steps.setter
@@ -68,7 +67,7 @@ class Runner:
         return self.driver.view[1]
 
     def _starting(self) -> list[Stage]:
-        """They start `now.next_episodes` in the rows `now.starting`."""
+        """The stages that start `now.next_episodes` in the rows `now.starting`."""
         now, trace = self.now, self.trace
         tallies = (self.episodes, self.lengths, self.returns, self.running, now.first)
         stages = [
@@ -82,7 +81,7 @@ class Runner:
         return stages
 
     def _stepping(self) -> list[Stage]:
-        """They take `now.action`."""
+        """The stages that take `now.action`."""
         now, trace = self.now, self.trace
         outcome = (now.reward, now.terminated, now.truncated, now.restarting)
         tallies = (self.step_count, self.lengths, self.returns, self.running, now.done, now.first)
@@ -109,7 +108,7 @@ class Runner:
         self._start.run()
 
     def play(self, agent: Agent) -> Iterator[Transition]:
-        """Until no row is running. Rows may be started between any two steps."""
+        """Play until no row is running. Rows may be started between any two steps."""
         driver = self.driver
         while is_any(self.running):
             before = (self.episodes.copy(), self.running.copy(), *driver.view)

@@ -18,7 +18,7 @@ class SharedEnv(ABC):
 
     def __init__(self, shares: Sequence[slice]) -> None:
         self.num_envs = shares[-1].stop
-        self.shares = {n: each for n, each in enumerate(shares) if each.stop > each.start}
+        self.shares = {n: share for n, share in enumerate(shares) if share.stop > share.start}
         self.views: dict[int, tuple[Observation, Array]] = {}  # what each share last showed
 
     @abstractmethod
@@ -26,7 +26,7 @@ class SharedEnv(ABC):
         """The answers of the shares that have arguments, by their numbers and in order."""
 
     def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
-        """A share with nothing to start is not asked."""
+        """Start episodes in these rows. A share with nothing to start is not asked."""
         asked = {
             number: (rows[share], episodes[share])
             for number, share in self.shares.items()
@@ -38,7 +38,9 @@ class SharedEnv(ABC):
 
     def step(self, action: Action) -> tuple[Step, Record]:
         discrete, continuous = action
-        asked = {n: (Action(discrete[each], continuous[each]),) for n, each in self.shares.items()}
+        asked = {
+            n: (Action(discrete[share], continuous[share]),) for n, share in self.shares.items()
+        }
         answers = self.call("step", asked)
         self.views = {n: (step.observation, step.action_mask) for n, (step, _) in answers.items()}
         steps, records = zip(*answers.values(), strict=True)
@@ -50,7 +52,10 @@ class SharedEnv(ABC):
 
 
 class RanksEnv(SharedEnv):
-    """Each rank steps its own share, and is sent the outcomes of all the others."""
+    """An env that ranks share.
+
+    Each rank steps its own share, and is sent the outcomes of all the others.
+    """
 
     def __init__(self, make: Callable[[int], Env], num_envs: int, group: Group, topic: str) -> None:
         super().__init__([share_of(num_envs, rank, group.size) for rank in range(group.size)])

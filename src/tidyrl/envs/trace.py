@@ -8,9 +8,9 @@ from zlib import crc32
 import numpy as np
 
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
-from tidyrl.support.native import Call, bytes_of
-from tidyrl.support.routine import Stage, When
+from tidyrl.native.calls import Call, bytes_of
+from tidyrl.native.compiled import compiled
+from tidyrl.native.routine import Stage, When
 
 # What a Trace's state holds.
 _HASH, _TURNS, _IS_PAUSED = range(3)
@@ -18,21 +18,26 @@ _BLOCK, _ONES = 16_384, 0xFFFFFFFF
 
 
 class Turns(NamedTuple):
-    """The env has the even turns, and the policy the odd ones."""
+    """The hashes of a trace, turn by turn.
+
+    The env has the even turns, and the policy the odd ones.
+    """
 
     hashes: bytes  # two bytes for each turn, of all that has happened up to it
     steps: Array
 
     def first_difference(self, hashes: bytes) -> tuple[bool, int] | None:
         """Whether the first turn that is not as in `hashes` is the env's, and its step."""
-        ours, theirs = (np.frombuffer(each, "<u2") for each in (self.hashes, hashes))
+        ours, theirs = (np.frombuffer(raw, "<u2") for raw in (self.hashes, hashes))
         shared = min(len(ours), len(theirs))
         turns = np.flatnonzero(ours[:shared] != theirs[:shared]).tolist()
         return (turns[0] % 2 == 0, int(self.steps[turns[0]])) if turns else None
 
 
 class Trace:
-    """Its hash is zlib's CRC-32 of all the bytes so far."""
+    """A running hash of an env's output and a policy's actions: zlib's CRC-32 of all
+    bytes so far.
+    """
 
     def __init__(self) -> None:
         self._state = np.zeros(3, np.int64)
@@ -57,13 +62,13 @@ class Trace:
             self._state[_HASH], self._state[_IS_PAUSED] = before, False
 
     def add(self, arrays: Iterable[Array]) -> None:
-        for each in arrays:
-            self._state[_HASH] = crc32(each.tobytes(), self.hash)
+        for array in arrays:
+            self._state[_HASH] = crc32(array.tobytes(), self.hash)
 
     def adding(self, arrays: Iterable[Array], rows: Array | None = None) -> list[Stage]:
         """Stages that add these arrays' bytes, or only those of the chosen rows."""
         if rows is None:
-            arrays, rows = (each[None] for each in arrays), np.ones(1, bool)
+            arrays, rows = (array[None] for array in arrays), np.ones(1, bool)
         return [Call(_add, self._state, bytes_of(a), rows, _CRC_TABLES) for a in arrays if a.size]
 
     def acting(self, step: Array) -> Stage:
@@ -79,7 +84,7 @@ class Trace:
         self._state[_TURNS] = 1
 
     def take(self) -> Turns:
-        """The turns since it was last cleared, which it now is again."""
+        """Take the turns since it was last cleared, and clear it."""
         steps, hashes = np.concatenate([*self._earlier, self._latest[: self._state[_TURNS]]]).T
         self.clear()
         return Turns(hashes.astype("<u2").tobytes() if len(hashes) > 1 else b"", steps)
@@ -116,7 +121,7 @@ def _add(state: Array, data: Array, rows: Array, tables: Array) -> None:
 
 @compiled
 def _end_policys_turn(state: Array, turns: Array, step: Array) -> bool:
-    """Returns whether the block is full."""
+    """End the policy's turn. Returns whether the block is full."""
     if not state[_IS_PAUSED]:
         turns[state[_TURNS], 0], turns[state[_TURNS], 1] = step[0], state[_HASH]
         state[_TURNS] += 2

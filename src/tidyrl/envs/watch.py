@@ -16,9 +16,9 @@ from tidyrl.core.record import Record
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.checks import EnvStoppedError
 from tidyrl.envs.in_place import EnvStages, StepArrays, stages_of
+from tidyrl.native.calls import Call
+from tidyrl.native.counters import add
 from tidyrl.support.children import NewChildren
-from tidyrl.support.counters import add
-from tidyrl.support.native import Call
 from tidyrl.support.signals import signal_main_thread
 
 # Set while an env is made: a number that no other live copy of this run has.
@@ -37,7 +37,10 @@ class Cursor:
 
 
 class Indices:
-    """Those that this process may give its envs. Ranks take turns, so that no two have one."""
+    """The indices that this process may give its envs.
+
+    Ranks take turns, so that no two share one.
+    """
 
     first, stride = 0, 1
 
@@ -130,7 +133,7 @@ class Watched:
             self.busy, Cursor.at[0] = False, IDLE
 
     def look(self, seconds: float) -> None:
-        """From another thread, this long after its last look."""
+        """Check for a hang. Another thread calls this, `seconds` after its last call."""
         native_calls = self.native_calls.item()
         busy, index = (True, self.indices[0]) if native_calls % 2 else (self.busy, Cursor.at[0])
         last, self.place = self.place, (self.calls + native_calls, index)
@@ -148,7 +151,10 @@ class Watched:
 
 
 def _watch(watched: weakref.ref[Watched], closed: threading.Event, tick: float) -> None:
-    """It counts its own waits, so that a laptop's sleep or a paused job is no hang."""
+    """Look at the env at every tick.
+
+    Counting ticks keeps a laptop's sleep or a paused job from being a hang.
+    """
     while not closed.wait(tick) and (env := watched()):
         env.look(tick)
         del env

@@ -27,12 +27,11 @@ from tidyrl.core.protocols import Env
 from tidyrl.envs.checks import EnvStoppedError
 from tidyrl.envs.shares import SharedEnv
 from tidyrl.envs.watch import IDLE, LAST_CHANCE_SECONDS, Cursor, hang_error
-from tidyrl.support.children import is_alive
-from tidyrl.support.command import watch_own_code
+from tidyrl.support.children import end_children_with_this_process, is_alive
 from tidyrl.support.messages import pickled
 from tidyrl.support.signals import default_in_children
 from tidyrl.support.startup import STOP_SIGNALS
-from tidyrl.support.windows import end_children_with_this_process
+from tidyrl.user_code.watch import watch_own_code
 
 # From the indices of some rows to their env.
 Make: TypeAlias = Callable[[Sequence[int]], Env]
@@ -70,7 +69,9 @@ class WorkerEnv(SharedEnv):
             self.own.close()
 
     def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
-        asked = {number: each for number, each in enumerate(self.workers) if number in arguments}
+        asked = {
+            number: worker for number, worker in enumerate(self.workers) if number in arguments
+        }
         for number, worker in asked.items():
             with suppress(OSError):  # `answer` reports the death.
                 worker.pipe.send_bytes(pickled((method, arguments[number])))
@@ -115,7 +116,10 @@ class _Worker:
         return result
 
     def _wait(self) -> None:
-        """An env's own children may hold the pipe open after the worker has died."""
+        """Wait for the worker's answer, or its death.
+
+        An env's own children may hold the pipe open after the worker has died.
+        """
         last, waited = IDLE, 0.0
         while not self.pipe.poll(_TICK_SECONDS):
             if not self.process.is_alive():
@@ -143,7 +147,7 @@ class _Worker:
 
 
 def _kill_group(leader: int) -> None:
-    """On Windows, its group ends with the leader."""
+    """Kill a worker and all that it started. On Windows, its group ends with the leader."""
     if sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(leader, signal.SIGKILL)
@@ -157,7 +161,10 @@ def _shared_number(file: str) -> Any:
 def _serve(
     pipe: Connection, make: bytes, indices: Sequence[int], eager: bool, cursor: str, trainer: int
 ) -> None:
-    """`make` comes pickled, so that the user's modules are imported only once they are watched."""
+    """Run a worker.
+
+    `make` comes pickled, so that the user's modules are imported only once they are watched.
+    """
     watch_own_code()
     _become_worker(parent := psutil.Process(trainer))
     Cursor.at = _shared_number(cursor)
@@ -186,7 +193,10 @@ def _report(pipe: Connection, error: Exception) -> None:
 
 
 def _become_worker(trainer: psutil.Process) -> None:
-    """An env starts processes here as it would anywhere, and none of them outlives the trainer."""
+    """Set a worker's process up.
+
+    An env starts processes here as it would anywhere, and none of them outlives the trainer.
+    """
     multiprocessing.current_process().daemon = False
     multiprocessing.set_start_method(None, force=True)
     for stop in STOP_SIGNALS:  # The trainer needs its workers until it has checkpointed.
@@ -207,7 +217,10 @@ def _become_worker(trainer: psutil.Process) -> None:
 
 
 def _stay_awake(pipe: Connection) -> None:
-    """Waking a process can take longer than a step, so one with a core to itself waits a little."""
+    """Poll the pipe for a moment.
+
+    Waking a process can take longer than a step, so one with a core to itself waits a little.
+    """
     deadline = time.perf_counter() + AWAKE_SECONDS
     while not pipe.poll() and time.perf_counter() < deadline:
         pass

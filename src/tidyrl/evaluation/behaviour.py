@@ -18,7 +18,7 @@ PLOTTED_POLICIES, PLOTTED_INPUTS, PLOTTED_ACTIONS, RANKED_INPUTS = 3, 3, 4, 10
 
 
 def step_rows(logbooks: Mapping[str, Logbook]) -> list[dict[str, Any]]:
-    """A row has what the policy saw, what it did, and what that earned."""
+    """The rows of steps.csv, each with what the policy saw, what it did, and what that earned."""
     return [
         {"policy": name, "episode": episode, "step": time}
         | dict(zip(logbook.columns, map(_plain_number, values.tolist()), strict=True))
@@ -33,7 +33,7 @@ def _plain_number(value: float) -> float:
 
 
 def plot_steps(path: Path, logbooks: Mapping[str, Logbook], inputs: Sequence[str]) -> None:
-    """The first episode, with a column for each policy. `inputs` are those to show first.
+    """Plot the first episode, with a column for each policy. `inputs` are those to show first.
 
     Inputs on which the policies' actions have a bearing come before those that are alike for all.
     """
@@ -46,8 +46,8 @@ def plot_steps(path: Path, logbooks: Mapping[str, Logbook], inputs: Sequence[str
 
     def is_alike(name: str) -> bool:
         return all(
-            np.array_equal(each.get(name, ()), episodes["policy"][name])
-            for each in episodes.values()
+            np.array_equal(other.get(name, ()), episodes["policy"][name])
+            for other in episodes.values()
         )
 
     seen.sort(key=is_alike)

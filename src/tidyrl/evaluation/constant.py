@@ -57,7 +57,10 @@ class ConstantPolicy:
 
 
 def best_constant(task: Task, longest: float = np.inf) -> Constant | None:
-    """The one that does best in validation. `longest` is the policy's longest episode."""
+    """The constant action that does best in validation.
+
+    `longest` is the policy's longest episode.
+    """
     scores, rows = {}, task.rows(TRIAL_EPISODES)
     limit = max(PATIENCE, 2 * longest) * TRIAL_EPISODES / rows
     with closing(task.unfiltered().make("validation", rows)) as env:
@@ -71,7 +74,10 @@ def best_constant(task: Task, longest: float = np.inf) -> Constant | None:
 
 
 def _candidates(spec: ActionSpec) -> Iterator[Constant]:
-    """Amounts are as near to 0 as their bounds allow. All branches make the same choice."""
+    """The constant actions to try.
+
+    Amounts are as near to 0 as their bounds allow. All branches make the same choice.
+    """
     amounts = tuple(np.clip(0.0, np.array(spec.low), np.array(spec.high)).tolist())
     for choice in range(min(max(spec.branches, default=1), TRIED_CHOICES)):
         yield Constant(spec, tuple(min(choice, count - 1) for count in spec.branches), amounts)

@@ -62,10 +62,12 @@ def diagnose(run: Evidence) -> list[Finding]:
         words = f"No reward was found: every training episode returned {readable(run.returns[0])}."
         return [Finding("no_reward", words), *_time_limit(run)]
     if run.greedy and run.constant and not _beats_constant(run):
-        greedy, constant = (run.shown(each.scores.mean()) for each in (run.greedy, run.constant))
+        greedy, constant = (
+            run.shown(played.scores.mean()) for played in (run.greedy, run.constant)
+        )
         words = f"Its {run.score} of {greedy} is not clearly better than doing nothing: {constant}."
         causes = (_time_limit, _collapse, _bounds, _critic, _gap, _rising)
-        return [Finding("idle", words), *(each for cause in causes for each in cause(run))]
+        return [Finding("idle", words), *(finding for cause in causes for finding in cause(run))]
     return [*_gap(run), *_rising(run)]
 
 
@@ -83,7 +85,7 @@ def _part(curve: Array, start: float, end: float = 1.0) -> Array:
 
 
 def _rising(run: Evidence) -> Iterator[Finding]:
-    """The end of the run brought a tenth of all its gain, in training and in validation.
+    """Check whether the run's end brought a tenth of all its gain, in training and in validation.
 
     That is no plateau, since a learning rate that falls linearly has 9% of its sum in the last 30%.
     """
@@ -99,7 +101,8 @@ def _rising(run: Evidence) -> Iterator[Finding]:
 
 
 def _is_at_ceiling(run: Evidence, start: float) -> bool:
-    """Episodes once ended early. Now most last until their time limit, for one top score.
+    """Whether episodes once ended early, and now mostly last until their time limit, for one top
+    score.
 
     The others leave no more than a tenth of the way from `start` to that score.
     """
@@ -111,7 +114,9 @@ def _is_at_ceiling(run: Evidence, start: float) -> bool:
 
 
 def _gap(run: Evidence) -> Iterator[Finding]:
-    """Validation keeps under two thirds of what training has gained on doing nothing."""
+    """Check whether validation keeps under two thirds of what training has gained on
+    doing nothing.
+    """
     if not (run.greedy and run.constant and run.sampled):
         return
     late, floor = _part(run.training, 0.8), run.constant.scores.mean()

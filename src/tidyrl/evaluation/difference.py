@@ -10,7 +10,9 @@ from tidyrl.evaluation.statistics import TAIL, Clusters, decimals, interval
 
 
 class Difference(NamedTuple):
-    """Ours less theirs, episode by episode, so that the luck of an episode cancels."""
+    """The difference of two policies, episode by episode, so that the luck of an
+    episode cancels.
+    """
 
     mean: float
     # Of the interval, by default a 95% one. A few episodes have none.
@@ -52,7 +54,7 @@ class Difference(NamedTuple):
 
     def _size(self, score: str, sign: int) -> str:
         digits = decimals(self.low, self.high)
-        low, high = sorted(sign * each for each in (self.low, self.high))
+        low, high = sorted(sign * end for end in (self.low, self.high))
         size = f"{sign * self.mean:,.{digits}f} in {score} per episode"
         return f"{size} (95%: {low:,.{digits}f} to {high:,.{digits}f})"
 

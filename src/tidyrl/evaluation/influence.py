@@ -15,7 +15,7 @@ from tidyrl.envs.filters.actions import Sticky
 from tidyrl.envs.filters.chain import SHIPPED, Chain
 from tidyrl.evaluation.logbook import WIDEST, Decisions, action_names, action_values, element_names
 from tidyrl.models.actor import Actor
-from tidyrl.support.plugins import Named, name_and_options
+from tidyrl.user_code.plugins import Named, name_and_options
 
 RESPONSES, GRID = 3, 12
 # A choice among more than this many is drawn by its mean, as an amount would be.
@@ -56,33 +56,36 @@ def influence_of(
     is_choice = ~spec.is_continuous
     spread = np.where(usual.std(axis=0) > 0, usual.std(axis=0), 1)
     order, changes = np.random.default_rng(0).permutation(len(usual)), {}
-    for each in _inputs(given.observation):
-        values = _values(given.observation, each)
+    for feature in _inputs(given.observation):
+        values = _values(given.observation, feature)
         if (values != values[0]).any():
-            actions = act(_with(given.observation, each, values[order]))
+            actions = act(_with(given.observation, feature, values[order]))
             change = np.where(is_choice, actions != usual, abs(actions - usual) / spread)
-            changes[each.name] = each, change.mean(axis=0)
+            changes[feature.name] = feature, change.mean(axis=0)
     ranked = sorted(changes.values(), key=lambda pair: -pair[1].mean())
 
     responses: list[Response] = []
-    for each, change in ranked:
-        values, column = _values(given.observation, each), int(change.argmax())
+    for feature, change in ranked:
+        values, column = _values(given.observation, feature), int(change.argmax())
         if values.shape[1] == 1 and change.any() and len(responses) < RESPONSES:
             grid = np.unique(np.quantile(values, np.linspace(0.02, 0.98, GRID), method="nearest"))
-            taken = np.array([act(_with(given.observation, each, x))[:, column] for x in grid])
+            taken = np.array([act(_with(given.observation, feature, x))[:, column] for x in grid])
             quantity, curves = _curves(taken, action_names(spec)[column], is_choice[column])
-            responses.append(Response(each.name, grid, quantity, curves))
-    return Influence({each.name: float(change.mean()) for each, change in ranked}, responses)
+            responses.append(Response(feature.name, grid, quantity, curves))
+    return Influence({feature.name: float(change.mean()) for feature, change in ranked}, responses)
 
 
 def _in_env_terms(
     model: Actor, bare: EnvSpec, filters: Sequence[Named], rows: int
 ) -> tuple[ActionSpec, Callable[[Action], Action]]:
-    """A user's filter may need real episodes, so behind one the actions stay the policy's."""
+    """Give actions in the env's own terms, where that is possible.
+
+    A user's filter may need real episodes, so behind one the actions stay the policy's.
+    """
     if any(name_and_options(entry)[0] not in SHIPPED for entry in filters):
         return model.spec.action, lambda action: action
     chain = Chain(filters, bare, rows)
-    chain.filters = [each for each in chain.filters if not isinstance(each, Sticky)]
+    chain.filters = [filter_ for filter_ in chain.filters if not isinstance(filter_, Sticky)]
     return bare.action, lambda action: chain.to_env(action, np.ones(rows, bool))[0]
 
 
@@ -107,7 +110,7 @@ def _with(observation: Observation, of: Input, values: Array) -> Observation:
 
 
 def _curves(taken: Array, action: str, is_choice: bool) -> tuple[str, dict[str, Array]]:
-    """`taken` is [values of the input, decisions]."""
+    """How an action follows an input. `taken` is [values of the input, decisions]."""
     if is_choice and len(choices := np.unique(taken)) <= FEW_CHOICES:
         shares = {f"{action} = {choice:g}": (taken == choice).mean(axis=1) for choice in choices}
         return "share of decisions", shares

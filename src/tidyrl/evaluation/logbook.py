@@ -28,7 +28,7 @@ class Decisions(NamedTuple):
 
 
 def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """As in stock[0] and stock[1]."""
+    """A name for each element of an array, as in stock[0] and stock[1]."""
     if np.prod(shape) == 1:
         return [name]
     return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)]
@@ -40,12 +40,14 @@ def action_names(spec: ActionSpec) -> list[str]:
 
 
 def action_values(spec: ActionSpec, action: Action) -> Array:
-    """[N, values] as the env takes them."""
+    """The actions as the env takes them, as [N, values]."""
     return np.hstack([part.reshape(len(part), -1) for part in spec.to_parts(*action)], dtype=float)
 
 
 class Logbook:
-    """It stands in for a bare env, and for the policy that plays in it."""
+    """Records episodes, by standing in for an unfiltered env and for the policy that
+    plays in it.
+    """
 
     def __init__(self, whole_episodes: int = 0, finds_repeats: bool = False) -> None:
         """It keeps every step of the episodes with numbers below `whole_episodes`."""
@@ -61,7 +63,9 @@ class Logbook:
         self._episodes, self._running = np.zeros(env.num_envs, int), np.zeros(env.num_envs, bool)
         arrays = env.spec.observations.items()
         shown = {name: a.shape for name, a in arrays if a.kind != "image" and a.size <= WIDEST}
-        seen = [each for name in shown for each in element_names(input_name(name), shown[name])]
+        seen = [
+            element for name in shown for element in element_names(input_name(name), shown[name])
+        ]
         self._shown, self.columns = list(shown), [*seen, *action_names(env.spec.action), "reward"]
         return self
 
@@ -75,7 +79,7 @@ class Logbook:
         step, record = self.env.step(action)
         acted = self._running & ~step.info.get(RESTARTING, np.False_)
         for row in np.flatnonzero(acted) if self.finds_repeats else ():
-            given = b"".join(each[row].tobytes() for each in (*self._seen.values(), step.reward))
+            given = b"".join(array[row].tobytes() for array in (*self._seen.values(), step.reward))
             episode = int(self._episodes[row])
             self.checksums[episode] = zlib.crc32(given, self.checksums.get(episode, 0))
         if len(kept := np.flatnonzero(acted & (self._episodes < self.whole_episodes))):
@@ -94,7 +98,7 @@ class Logbook:
         self.env.close()
 
     def repeats(self) -> Clusters | None:
-        """If any episode was the same as another from its first step to its last."""
+        """Cluster the episodes, if any was the same as another from its first step to its last."""
         clusters = Clusters(np.array([value for _, value in sorted(self.checksums.items())]))
         return clusters if len(clusters) < len(self.checksums) else None
 
@@ -120,5 +124,8 @@ class Logbook:
 
     def decisions(self) -> Decisions:
         observations, masks, memories = zip(*self._decisions, strict=True)
-        seen = {name: np.stack([each[name] for each in observations]) for name in observations[0]}
+        seen = {
+            name: np.stack([observed[name] for observed in observations])
+            for name in observations[0]
+        }
         return Decisions(seen, np.stack(masks), np.stack(memories))

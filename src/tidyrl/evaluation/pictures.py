@@ -21,8 +21,8 @@ NAIVE = {"random": "tab:gray", "constant": "tan"}
 
 
 def colour_of(name: str, names: Iterable[str]) -> str:
-    """A policy has the same one in every plot."""
-    others = [each for each in names if each not in NAIVE]
+    """A policy's colour, which is the same in every plot."""
+    others = [candidate for candidate in names if candidate not in NAIVE]
     return NAIVE.get(name) or f"C{others.index(name)}"
 
 
@@ -105,7 +105,7 @@ def plot_learning(path: Path, curves: Sequence[Mapping[str, float]], score: str)
 
 
 def write_replay(path: Path, frames: Iterable[Array]) -> None:
-    """Long episodes are thinned evenly. With no frames there is no file."""
+    """Write a GIF. Long episodes are thinned evenly, and with no frames there is no file."""
     kept: list[Image.Image] = []
     stride, last = 1, None
     for index, last in enumerate(islice(frames, LONGEST_REPLAY)):
@@ -117,5 +117,5 @@ def write_replay(path: Path, frames: Iterable[Array]) -> None:
         kept.append(Image.fromarray(last.astype(np.uint8)))
         durations = [50] * (len(kept) - 1) + [1500]
         # Pillow would choose the slower median cut.
-        kept = [each.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE) for each in kept]
+        kept = [frame.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE) for frame in kept]
         kept[0].save(path, save_all=True, append_images=kept[1:], duration=durations, loop=0)

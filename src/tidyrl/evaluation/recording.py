@@ -25,7 +25,7 @@ from tidyrl.envs.gym.spaces import MASK_KEY, leaves, name_of, nest
 from tidyrl.envs.runner import Transition
 
 
-class Take(NamedTuple):
+class Episode(NamedTuple):
     """One episode so far. It has one more view than it has steps."""
 
     episode: int
@@ -39,14 +39,16 @@ class TapedEnv:
     def __init__(self, env: Env) -> None:
         self.env, self.spec, self.num_envs = env, env.spec, env.num_envs
         self.render, self.close = env.render, env.close
-        self.running: dict[int, Take] = {}  # by row
-        self.finished: dict[int, Take] = {}  # by episode
+        self.running: dict[int, Episode] = {}  # by row
+        self.finished: dict[int, Episode] = {}  # by episode
         self.results: list[dict[str, Array]] = []
 
     def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
         observation, mask = self.env.reset(rows, episodes)
         for row in np.flatnonzero(rows).tolist():
-            self.running[row] = Take(int(episodes[row]), [self._view(observation, mask, row)], [])
+            self.running[row] = Episode(
+                int(episodes[row]), [self._view(observation, mask, row)], []
+            )
         return observation, mask
 
     def step(self, action: Action) -> tuple[Step, Record]:
@@ -56,7 +58,7 @@ class TapedEnv:
             if RESTARTING in step.info and step.info[RESTARTING][row]:
                 take.views.clear()
             else:
-                take.steps.append(tuple(each[row].copy() for each in outcome))
+                take.steps.append(tuple(array[row].copy() for array in outcome))
             take.views.append(self._view(step.observation, step.action_mask, row))
             if done[row]:
                 self.finished[take.episode] = self.running.pop(row)
@@ -65,18 +67,22 @@ class TapedEnv:
     def _view(self, observation: Observation, mask: Array, row: int) -> tuple[Array, ...]:
         return mask[row].copy(), *(observation[name][row].copy() for name in self.spec.observations)
 
-    def in_order(self, played: Iterable[Transition]) -> Iterator[Take]:
-        """Its episodes by number, each as soon as `played` has finished it."""
+    def in_order(self, played: Iterable[Transition]) -> Iterator[Episode]:
+        """Yield the episodes by number, each as soon as `played` has finished it."""
         number = 0
         for transition in played:
-            self.results += [transition.results] * bool(transition.results)
+            if transition.results:
+                self.results.append(transition.results)
             while number in self.finished:
                 yield self.finished.pop(number)
                 number += 1
 
 
 def dataset_id(out: Path) -> str:
-    """In Minari's own folder, a dataset's id is its path. Minari lists none if one is malformed."""
+    """A dataset's id.
+
+    In Minari's own folder, a dataset's id is its path. Minari lists none if one is malformed.
+    """
     home = Path(
         os.path.expanduser(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
     ).resolve()
@@ -95,7 +101,7 @@ def dataset_id(out: Path) -> str:
 
 
 def list_namespace(name: str) -> None:
-    """Minari knows a namespace by a file in its folder."""
+    """Write the file by which Minari knows a namespace."""
     namespace = name.rpartition("/")[0]
     if namespace and namespace not in list_local_namespaces():
         create_namespace(namespace)
@@ -103,7 +109,7 @@ def list_namespace(name: str) -> None:
 
 def write_dataset(
     folder: Path,
-    takes: Iterable[Take],
+    takes: Iterable[Episode],
     spec: EnvSpec,
     own_spaces: Sequence[Any],
     seed: int,
@@ -111,7 +117,10 @@ def write_dataset(
     player: str,
     registration: str | None = None,
 ) -> int:
-    """Returns how many steps it has. `name` is its id. Images lose nothing."""
+    """Write a Minari dataset with the id `name`, and return its number of steps.
+
+    Images lose nothing.
+    """
     observed, taken = _spaces(spec, own_spaces)
     made_by = Registration.from_json(registration) if registration else None
     storage = MinariStorage.new(
@@ -148,10 +157,14 @@ def _nested(space: Any, arrays: dict[str, Array]) -> Any:
 
 
 def _spaces(spec: EnvSpec, own: Sequence[Any]) -> list[Any]:
-    """Of observations and of actions: the env's own, where they hold just what is recorded."""
+    """The spaces of observations and of actions: the env's own, if they hold just what
+    is recorded.
+    """
     observed = {name: _observation_space(array) for name, array in spec.observations.items()}
     made = [observed, dict(_action_spaces(spec.action))]
-    chosen = [each["obs"] if list(each) == ["obs"] else spaces.Dict(each) for each in made]
+    chosen = [
+        observed["obs"] if list(observed) == ["obs"] else spaces.Dict(observed) for observed in made
+    ]
     for index, space in enumerate(own):
         if {name_of(keys) or "obs" for keys, _ in leaves(space, "")} == made[index].keys():
             chosen[index] = space

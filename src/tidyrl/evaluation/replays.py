@@ -33,7 +33,7 @@ class Replays:
             ended = np.flatnonzero(transition.step.done)
             for row, score in zip(ended, transition.results.get(self.score, ()), strict=True):
                 own = islice(recent, len(recent) - lengths[row], None)
-                actions = (Action(*(part[row : row + 1] for part in each)) for each in own)
+                actions = (Action(*(part[row : row + 1] for part in action)) for action in own)
                 rank = -np.inf if np.isnan(score) else float(score)
                 self._consider(rank, int(transition.episodes[row]), actions)
                 lengths[row] = 0
@@ -42,7 +42,7 @@ class Replays:
             yield transition
 
     def _consider(self, score: float, episode: int, actions: Iterable[Action]) -> None:
-        if episode == 0 or sum(each[:2] < (score, episode) for each in self.worst) < self.keep:
+        if episode == 0 or sum(other[:2] < (score, episode) for other in self.worst) < self.keep:
             replay = Replay(score, episode, list(actions))
             self.worst = sorted([*self.worst, replay])[: self.keep]
             if episode == 0:

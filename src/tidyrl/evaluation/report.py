@@ -1,15 +1,16 @@
 """The files and the text that report on test episodes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tidyrl.config.schema import EvalConfig
 from tidyrl.core.requirements import Requirement
 from tidyrl.core.results import WRAPPED_RETURN, mean_reported, reported
 from tidyrl.core.step import Array
-from tidyrl.evaluation.config import EvalConfig
 from tidyrl.evaluation.difference import Difference
 from tidyrl.evaluation.pictures import NAIVE, plot_losses, plot_scores
 from tidyrl.evaluation.statistics import Clusters, compliance, decimals, summarise, table_means
@@ -99,7 +100,7 @@ class Report:
             plot_losses(out / PICTURES / "lost_points.png", self.lost)
 
     def _row(self, episode: int) -> dict[str, Any]:
-        """A metric whose name another column has goes by `metric/NAME`."""
+        """One row of episodes.csv. A metric whose name another column has goes by `metric/NAME`."""
         about: dict[str, Any] = {"episode": episode}
         if self.maps:
             about["map"] = self.maps[episode % len(self.maps)]
@@ -142,7 +143,7 @@ class Report:
         return ["Requirements:", *lines] if lines else []
 
     def _groups_in_words(self) -> list[str]:
-        lines, names = [], [self.score, *(each.name for each in self.requirements)]
+        lines, names = [], [self.score, *(requirement.name for requirement in self.requirements)]
         for value, own in self.metrics.get(f"by_{self.by}", {}).items():
             facts = [
                 f"{policy} "
@@ -172,3 +173,12 @@ class Report:
         if score == "return" and (wrapped := figures.get(f"{WRAPPED_RETURN}_mean")) is not None:
             line += f", wrapped {readable(wrapped)}"
         return line + "".join(f", {r} {figures[f'{r}_rate']:.1%}" for r in self.rates)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]  # as in metrics.json
+    episodes: Mapping[str, Array]  # each result, by episode
+    out: Path
+    # Whether it is the checkpoint's greedy play on the unchanged test split.
+    is_test_score: bool

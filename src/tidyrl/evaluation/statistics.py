@@ -20,7 +20,10 @@ TAIL = 0.025
 
 @dataclass(frozen=True)
 class Clusters:
-    """Episodes with the same label are not independent, so an interval counts them as one."""
+    """Labels for episodes.
+
+    Episodes with the same label are not independent, so an interval counts them as one.
+    """
 
     labels: Array
     # The metric whose values they are. Without one, they are repeats of the same data.
@@ -64,7 +67,7 @@ def stretched_t(
 
 
 def skewness(values: Array) -> Array:
-    """Along the first axis. It is 0 where they are all alike."""
+    """The skewness along the first axis. It is 0 where the values are all alike."""
     spread = values.std(axis=0)
     return np.mean(((values - values.mean(axis=0)) / np.where(spread, spread, 1)) ** 3, axis=0)
 
@@ -72,7 +75,7 @@ def skewness(values: Array) -> Array:
 def interval(
     values: Array, clusters: Clusters | None = None, tail: float = TAIL
 ) -> tuple[float, float] | None:
-    """None if they are too few for any interval to keep its word."""
+    """An interval for the mean, or None if the values are too few for one to hold its level."""
     if len(values) < FEWEST_FOR_INTERVAL or not np.isfinite(values).all():
         return None
     if clusters is not None:
@@ -98,7 +101,10 @@ def _score_interval(values: Array, clusters: Clusters | None) -> tuple[float, fl
 
 
 def _rate_interval(hits: int, count: int) -> tuple[float, float]:
-    """Clopper and Pearson's, which holds for any number of flags, also if they are all alike."""
+    """Clopper and Pearson's interval for a rate.
+
+    It holds for any count, also if all flags are alike.
+    """
     from scipy.stats import binomtest  # It takes a second, and training needs none.
 
     low, high = binomtest(hits, count).proportion_ci(method="exact")
@@ -106,14 +112,14 @@ def _rate_interval(hits: int, count: int) -> tuple[float, float]:
 
 
 def decimals(*values: float) -> int:
-    """Enough for three digits of the largest, and at least one."""
-    largest = max((abs(each) for each in values if math.isfinite(each)), default=0)
+    """How many decimals give three digits of the largest value. It is at least one."""
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
     return max(1, 2 - math.floor(math.log10(largest))) if largest else 1
 
 
 def score_of(tables: Iterable[Mapping[str, Array]], score: str) -> str:
     """A task's score, unless that is the wrapped return and the env's own varies after all."""
-    if score == WRAPPED_RETURN and np.ptp(np.concatenate([each["return"] for each in tables])):
+    if score == WRAPPED_RETURN and np.ptp(np.concatenate([table["return"] for table in tables])):
         return "return"
     return score
 
@@ -121,7 +127,10 @@ def score_of(tables: Iterable[Mapping[str, Array]], score: str) -> str:
 def summarise(
     table: Mapping[str, Array], score: str, rates: Sequence[str], clusters: Clusters | None = None
 ) -> dict[str, float]:
-    """Of each result, over the episodes that gave a number. NAME_missing counts the others."""
+    """Summarise each result, over the episodes that gave a number.
+
+    NAME_missing counts the others.
+    """
     figures: dict[str, float] = {}
     for name in dict.fromkeys([score, *table]):
         if missing := len(table[name]) - len(values := reported(table[name])):
@@ -141,7 +150,7 @@ def summarise(
 
 
 def table_means(table: Mapping[str, Array]) -> dict[str, float]:
-    """As a validation has them: each result's mean, and the share of episodes that lack it."""
+    """Each result's mean, and the share of episodes that lack it, as a validation has them."""
     means = {}
     for name, values in table.items():
         if len(numbers := reported(values)):

@@ -41,7 +41,7 @@ def _checked(
     metadata |= {"tidyrl.policy": policy.name} if policy.name else {}
     if wrappers := policy.task.config.wrappers_to_apply():
         metadata[WRAPPERS_KEY] = json.dumps(wrappers)
-    with closing(policy.task.bare("validation", policy.task.rows(parity.ROWS))) as env:
+    with closing(policy.task.make_unfiltered("validation", policy.task.rows(parity.ROWS))) as env:
         chain = Chain(filters, env.spec, 1)
         policy.model.check_fit(chain.spec)
         graph = build(policy.model, chain, metadata)
@@ -51,7 +51,7 @@ def _checked(
 def example_of(graph: bytes, task: Task) -> tuple[dict[str, Array], dict[str, Array]]:
     """The inputs and outputs of policy.onnx at the start of a real episode."""
     player = Player(graph)
-    with closing(task.bare("validation", 1)) as env:
+    with closing(task.make_unfiltered("validation", 1)) as env:
         observation, mask = env.reset(np.ones(1, bool), np.zeros(1, np.int64))
     inputs = player.feeds(observation, mask, [Agent(AgentFilters(player.interface.filters))])
     return inputs, dict(zip(player.outputs, player.session.run(None, inputs), strict=True))

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from tidyrl.algorithms.algorithm import ranges_in
 from tidyrl.algorithms.common.ranges import ends_of
 from tidyrl.core.step import Array
+from tidyrl.envs.capabilities import WithAgents, logs_of, spaces_of
 from tidyrl.envs.gym.spaces import leaves, name_of
 from tidyrl.exporters.exporter import Exportable
 from tidyrl.runtime.interface import METADATA_KEY
@@ -17,15 +18,18 @@ from tidyrl.support.state import load_state
 
 
 def with_limits(graph: bytes, policy: Exportable, played: dict[str, Array]) -> bytes:
-    """`played` has the range of the export's own check, which shows a bound that is not kept."""
-    if policy.task.agents_in_words():  # Training saw all agents' observations as one.
+    """Add each input's bounds and usual range to a graph.
+
+    `played` has the range of the export's own check, which shows a bound that is not kept.
+    """
+    if isinstance(policy.task, WithAgents):  # Training saw all agents' observations as one.
         return graph
     model = onnx.load_from_string(graph)
-    metadata = {each.key: each.value for each in model.metadata_props}
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
     interface, trained = json.loads(metadata[METADATA_KEY]), ranges_in(load_state(policy.folder))
-    if logs := policy.task.logs():
+    if logs := logs_of(policy.task):
         trained = {name: ends_of([logs.observation[name]]) for name in played}
-    spaces = [leaf for space in policy.task.spaces()[:1] for leaf in leaves(space, "observation")]
+    spaces = [leaf for space in spaces_of(policy.task)[:1] for leaf in leaves(space, "observation")]
     boxes = {name_of(keys) or "obs": space for keys, space in spaces if isinstance(space, Box)}
     for name, about in interface["observations"].items():
         if name in played and name in trained:
@@ -42,12 +46,15 @@ def with_limits(graph: bytes, policy: Exportable, played: dict[str, Array]) -> b
 
 
 def _of_one_frame(ends: Array, shape: tuple[int, ...]) -> Array:
-    """Stacked frames lie along new axes in front, or else along the last one."""
+    """The range of one frame.
+
+    Stacked frames lie along new axes in front, or else along the last one.
+    """
     if ends.ndim == 1 + len(shape) and shape:
         ends = np.moveaxis(ends.reshape(*ends.shape[:-1], -1, shape[-1]), -2, 1)
     return ends.reshape(-1, *shape)
 
 
 def _listed(ends: Array) -> list[Any]:
-    """JSON has no infinity."""
+    """The range as lists of finite numbers, since JSON has no infinity."""
     return np.nan_to_num(ends.astype(float)).tolist()

@@ -23,20 +23,21 @@ class Mappings:
         self.kept = np.arange(self.env.choices)
         self.continuous_filters: list[Rescale | Clip] = []
         self.for_runtime: list[dict[str, Any]] = []
-        for each in chain.filters:
-            if type(each) is Subset:
-                self.kept = self.kept[each.kept]
-            elif type(each) is Rescale or type(each) is Clip:
-                self.continuous_filters.insert(0, each)
-            elif type(each) is FrameStack:
+        for filter_ in chain.filters:
+            if type(filter_) is Subset:
+                self.kept = self.kept[filter_.kept]
+            elif type(filter_) is Rescale or type(filter_) is Clip:
+                self.continuous_filters.insert(0, filter_)
+            elif type(filter_) is FrameStack:
                 self.for_runtime.append(
-                    {"name": "frame_stack", "frames": each.frames, "axes": each.axes}
+                    {"name": "frame_stack", "frames": filter_.frames, "axes": filter_.axes}
                 )
-            elif type(each) is Sticky:
-                self.for_runtime.append({"name": "sticky", "probability": each.probability})
-            elif type(each) not in (Filter, NamedPresses):
+            elif type(filter_) is Sticky:
+                self.for_runtime.append({"name": "sticky", "probability": filter_.probability})
+            elif type(filter_) not in (Filter, NamedPresses):
+                kind = type(filter_)
                 raise UserError(
-                    f"env.filters: {type(each).__module__}:{type(each).__name__} cannot be carried "
+                    f"env.filters: {kind.__module__}:{kind.__name__} cannot be carried "
                     "into an export. Use the shipped filters, or act through tidyrl.load."
                 )
         self.usable = np.isin(np.arange(self.env.choices), self.kept)
@@ -58,12 +59,14 @@ class Mappings:
         return torch.where(torch.from_numpy(self.usable), spread, ILLEGAL)
 
     def continuous(self, values: Tensor) -> Tensor:
-        """In the env's units, within its bounds, and whole where it takes whole numbers."""
-        for each in self.continuous_filters:
-            if isinstance(each, Rescale):
-                values = values * torch.from_numpy(each.scale) + torch.from_numpy(each.shift)
+        """The values in the env's units, within its bounds, and whole where it takes
+        whole numbers.
+        """
+        for filter_ in self.continuous_filters:
+            if isinstance(filter_, Rescale):
+                values = values * torch.from_numpy(filter_.scale) + torch.from_numpy(filter_.shift)
             else:
-                values = _clip(values, each.low, each.high)
+                values = _clip(values, filter_.low, filter_.high)
         values = _clip(values, self.env.low, self.env.high)
         parts = [part for part in self.env.parts if part.continuous]
         whole = np.concatenate([np.full(p.shape, "float" not in p.dtype).ravel() for p in parts])

@@ -16,10 +16,10 @@ from tidyrl.envs.filters.chain import Chain
 from tidyrl.envs.runner import Runner
 from tidyrl.exporters.unity import action_range, to_sensors
 from tidyrl.models.actor import Actor
+from tidyrl.native.routine import Routine
 from tidyrl.runtime.interface import METADATA_KEY
 from tidyrl.runtime.player import Player
-from tidyrl.support.plugins import Named
-from tidyrl.support.routine import Routine
+from tidyrl.user_code.plugins import Named
 
 ROWS, STEPS = 4, 200
 TOLERANCE = 1e-4
@@ -35,7 +35,9 @@ class ParityError(TidyError):
 def check_parity(
     graph: bytes, model: Actor, env: Env, filters: Sequence[Named]
 ) -> dict[str, Array]:
-    """The runtime gets the bare `env`'s observations, and must give the actions that it got.
+    """Check a graph on the unfiltered `env`'s observations.
+
+    It must give the actions that the env got.
 
     Returns the range of those observations.
     """
@@ -57,8 +59,12 @@ class _Both:
     def __init__(self, graph: bytes, model: Actor, env: Env, filters: Sequence[Named]) -> None:
         self.model, self.player = model, Player(graph)
         self.chain, interface = Chain(filters, env.spec, env.num_envs), self.player.interface
-        self.chain.filters = [each for each in self.chain.filters if type(each) is not Sticky]
-        interface.filters = [each for each in interface.filters if each["name"] != "sticky"]
+        self.chain.filters = [
+            filter_ for filter_ in self.chain.filters if type(filter_) is not Sticky
+        ]
+        interface.filters = [
+            described for described in interface.filters if described["name"] != "sticky"
+        ]
         self.running, self.time = np.ones(env.num_envs, bool), 0
         self.chain.reset(self.running, np.arange(env.num_envs))
         self.memory = np.zeros((env.num_envs, model.memory_size), np.float32)

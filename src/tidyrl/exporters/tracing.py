@@ -32,7 +32,10 @@ def trace(
     metadata: Mapping[str, str],
     constants: Collection[str] = (),
 ) -> bytes:
-    """Every input and output has the batch as its first axis, but for the `constants`."""
+    """Trace a model to ONNX.
+
+    Every input and output has the batch as its first axis, but for the `constants`.
+    """
     with torch.no_grad():
         outputs = forward(example)
     file = io.BytesIO()

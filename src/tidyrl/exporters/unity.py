@@ -65,9 +65,9 @@ def action_range(chain: Chain) -> tuple[Array, Array]:
 
 def build_unity(model: Actor, chain: Chain, metadata: Mapping[str, str]) -> bytes:
     mappings, action = Mappings(chain), chain.source.action
-    for each in mappings.for_runtime:
+    for described in mappings.for_runtime:
         raise UserError(
-            f"export.formats: unity.onnx cannot carry the filter {each['name']}. "
+            f"export.formats: unity.onnx cannot carry the filter {described['name']}. "
             "Train without it, or export onnx alone."
         )
     arrays = sorted(model.spec.observations.items())

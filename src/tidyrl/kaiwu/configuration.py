@@ -61,7 +61,10 @@ map_random = true
 
 
 def configuration(env: Mapping[str, Any], step: int) -> dict[str, bytes]:
-    """The platform takes no range of settings, so it gets a range's high end."""
+    """The platform's settings for this env.
+
+    The platform takes no range of settings, so it gets a range's high end.
+    """
     values = {name: env[name] if isinstance(env[name], int) else env[name][-1] for name in LIMITS}
     games = _GAMES + "".join(f"{name} = {value}\n" for name, value in values.items())
     texts = {APP: _APP, ALGOS: _ALGOS, TRAINING: _TRAINING.format(step=step)}

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 
 from tidyrl.algorithms.common.advantages import reward_unit
-from tidyrl.algorithms.ppo.discount import Discount
+from tidyrl.algorithms.ppo.adaptations import Discount
 from tidyrl.core.errors import UserError
 from tidyrl.envs.vacuum import masked_reward
 from tidyrl.envs.vacuum.task import VacuumTask
 from tidyrl.exporters.exporter import Exportable
 from tidyrl.kaiwu.configuration import configuration
 from tidyrl.models.actor_critic import ActorCritic
-from tidyrl.support import source
-from tidyrl.support.plugins import load_named
 from tidyrl.support.state import load_state
+from tidyrl.user_code import source
+from tidyrl.user_code.plugins import load_named
 
 _PACKAGE = "tidyrl.kaiwu.package"
 _FEATURES = "tidyrl/envs/vacuum/features.py"
@@ -61,7 +61,10 @@ def build_folder(policy: Exportable) -> dict[str, bytes]:
 
 
 def _code(features: str) -> dict[str, bytes]:
-    """The package's own modules become agent_ppo, and the library's agent_ppo.tidy."""
+    """The package's source.
+
+    The package's own modules become agent_ppo, and the library's agent_ppo.tidy.
+    """
     code = source.collect([f"{_PACKAGE}.agent", f"{_PACKAGE}.workflow.train_workflow"]).files
     (code[_FEATURES],) = source.read_module(features).values()
     del code["tidyrl/kaiwu/__init__.py"]
@@ -77,7 +80,7 @@ def _code(features: str) -> dict[str, bytes]:
 
 
 def _ppo(policy: Exportable) -> dict[str, Any]:
-    """Its settings, with the discount that the run chose if none was set."""
+    """PPO's settings, with the discount that the run chose if none was set."""
     settings = policy.settings.get("ppo", {})
     if settings and settings["gamma"] is None:
         (discount := Discount(None)).load_state_dict(load_state(policy.folder)["discount"])

@@ -23,7 +23,7 @@ def load_weights(agent: Any, weights: Sequence[str] | None) -> str | None:
     import torch
 
     def networks() -> list[torch.nn.Module]:
-        return [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
+        return [value for value in gc.get_objects() if issubclass(type(value), torch.nn.Module)]
 
     if not weights:
         has_weights = any(network.state_dict() for network in networks())

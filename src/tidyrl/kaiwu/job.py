@@ -99,7 +99,10 @@ class Job:
         self.learner.submit(_call, "save_model", folder, str(self.steps)).result()
 
     def keep(self) -> None:
-        """The platform keeps no model that it has not trained."""
+        """Save a model, if it has been trained.
+
+        The platform keeps no model that it has not trained.
+        """
         if self.steps:
             os.makedirs("ckpt", exist_ok=True)
             self._save("ckpt")

@@ -16,7 +16,7 @@ _WEIGHTS = re.compile(r"model\.ckpt-(.+)\.pkl")
 
 
 class Weights(NamedTuple):
-    """They are in FOLDER/model.ckpt-ID.pkl, counted from the package."""
+    """A package's weights, which are in FOLDER/model.ckpt-ID.pkl, counted from the package."""
 
     folder: str
     id: str
@@ -39,11 +39,15 @@ class Manifest(NamedTuple):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """A package without conf/ is taken to follow the starter's names."""
+    """Read what a package holds. A package without conf/ is taken to follow the starter's names."""
     training, trained = _read(folder / TRAINING), _read(folder / TRAINED, json.loads)
     settings = training | training.get("app", {})
     named = [v for key, v in flatten(_read(folder / APP)).items() if key.split(".")[-1] == "algo"]
-    present = [each for each in ("ppo", "diy") if (folder / f"agent_{each}/agent.py").is_file()]
+    present = [
+        algorithm
+        for algorithm in ("ppo", "diy")
+        if (folder / f"agent_{algorithm}/agent.py").is_file()
+    ]
     algo = next(filter(None, [*named, trained.get("algorithm"), *present, "ppo"]))
     table, home = _read(folder / ALGOS).get(algo, {}), f"agent_{algo}"
     agent = table.get("aisrv_agent") or table.get("actor_agent") or f"{home}.agent.Agent"

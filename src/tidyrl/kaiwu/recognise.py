@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tidyrl.checkpoints.unlisted import holds
+from tidyrl.runs.unlisted import holds
 from tidyrl.support.files import files_in
 
 

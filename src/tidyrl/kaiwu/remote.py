@@ -50,7 +50,7 @@ class RemoteAgent:
                 str(Path(__file__).with_name("host.py")),
                 str(folder),
                 json.dumps(self.manifest._asdict(), default=str),
-                *["--bare"] * bare,
+                *(["--bare"] if bare else []),
             ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -47,7 +47,10 @@ def _dispatched(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class BaseAgent:
-    """The platform sends six methods through a handler, which an agent gets once it is built."""
+    """A stand-in for the platform's base class.
+
+    The platform sends six methods through a handler, which an agent gets once it is built.
+    """
 
     framework_handler: Callable[..., Any]
 
@@ -65,7 +68,7 @@ class BaseAgent:
         self.device, self.logger, self.monitor = device, logger, monitor
 
     def reset(self, env_obs: Any) -> None:
-        """An agent need not have one of its own."""
+        """Do nothing, since an agent need not have a `reset` of its own."""
 
     def send_sample_data(self, list_sample_data: Sequence[Any]) -> None:
         self.framework_handler("send_sample_data", None, to_rows(list_sample_data))
@@ -78,7 +81,7 @@ def _sample_class() -> Any:
 def to_rows(samples: Sequence[Any]) -> np.ndarray:
     widths = _sample_class().FIELD_DIMS
     rows = np.array(
-        [np.hstack([np.ravel(getattr(each, name)) for name in widths]) for each in samples],
+        [np.hstack([np.ravel(getattr(sample, name)) for name in widths]) for sample in samples],
         np.float32,
     )
     if rows.shape[1] != sum(widths.values()):
@@ -87,13 +90,13 @@ def to_rows(samples: Sequence[Any]) -> np.ndarray:
 
 
 def from_rows(rows: np.ndarray) -> list[Any]:
-    """Each field is a tensor, which has no axis if its width is 1."""
+    """Make samples from rows. Each field is a tensor, which has no axis if its width is 1."""
     import torch
 
     sample = _sample_class()
     parts = torch.from_numpy(rows).split(list(sample.FIELD_DIMS.values()), dim=1)
     fields = zip(*(part.squeeze(1) for part in parts), strict=True)
-    return [sample(**dict(zip(sample.FIELD_DIMS, each, strict=True))) for each in fields]
+    return [sample(**dict(zip(sample.FIELD_DIMS, values, strict=True))) for values in fields]
 
 
 def create_cls(cls_name: str, **fields: Any) -> type:

@@ -14,7 +14,10 @@ from tidyrl.models.heads import Distribution
 
 
 class Actor(nn.Module, ABC):
-    """Observations, legal actions and memory go in. A distribution and new memory come out."""
+    """The base class of a policy's network.
+
+    Observations, legal actions and memory go in. A distribution and new memory come out.
+    """
 
     def __init__(self, spec: EnvSpec, memory_size: int = 0) -> None:
         super().__init__()
@@ -77,7 +80,7 @@ class Actor(nn.Module, ABC):
         return {"": self}
 
     def check_fit(self, spec: EnvSpec) -> None:
-        """A shifted env must still have the shapes that the policy knows."""
+        """Refuse an env whose shapes are not those that the policy knows."""
         if _shapes(spec) != _shapes(self.spec):
             raise UserError(
                 f"With these env.* settings the env has the shapes {_shapes(spec)}, but the policy "

@@ -64,7 +64,10 @@ class Outputs(NamedTuple):
 
 
 class ActorCritic(Actor):
-    """As a Policy, it runs the actor alone. `evaluate` runs the critic too, for learning."""
+    """An actor and a critic.
+
+    As a Policy, it runs the actor alone. `evaluate` runs the critic too, for learning.
+    """
 
     def __init__(self, spec: EnvSpec, config: ModelConfig, seed: int = 0) -> None:
         super().__init__(spec)
@@ -106,7 +109,10 @@ class ActorCritic(Actor):
         memory: Tensor,
         first: Tensor | None = None,
     ) -> Outputs:
-        """With `first` [T, N], the batch is T steps of N sequences, flattened."""
+        """Run the actor and the critic.
+
+        With `first` [T, N], the batch is T steps of N sequences, flattened.
+        """
         inputs = self.inputs(observation)
         actor = critic = self.actor(inputs, memory[:, : self.memory_size], first)
         if self.critic:
@@ -122,7 +128,10 @@ class ActorCritic(Actor):
         return {}
 
     def start_from(self, weights: dict[str, Array]) -> None:
-        """It keeps its own critic, unless the other has one of the same kind."""
+        """Take over another run's weights.
+
+        It keeps its own critic, unless that has one of the same kind.
+        """
         own = {name: array for name, array in self.weights().items() if name.startswith(CRITIC)}
         self.has_new_critic = own.keys() != {name for name in weights if name.startswith(CRITIC)}
         if self.has_new_critic:

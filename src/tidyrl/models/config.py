@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Literal
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import setting
 from tidyrl.core.spec import EnvSpec
-from tidyrl.support.plugins import Named, name_and_options
-from tidyrl.support.settings import bounded
+from tidyrl.user_code.plugins import Named, name_and_options
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class ModelConfig:
     activation: Literal["tanh", "relu"] = "tanh"
     # A recurrent cell after the encoder, and its width.
     memory: Literal["none", "gru", "lstm"] = "none"
-    memory_size: int = bounded(64, ge=1)
+    memory_size: int = setting(64, ge=1)
     # The critic has an encoder and memory of its own, reads the actor's, or is left out.
     critic: Literal["separate", "shared", "none"] = "separate"
     # Whether to standardise observations by their running mean and variance.
@@ -43,13 +43,13 @@ class ModelConfig:
 
     @property
     def encoder_names(self) -> list[str]:
-        """The actor's, and then the critic's if it has another."""
+        """The actor's encoder, and then the critic's if it has another."""
         has_own = self.critic == "separate" and self.critic_encoder
         entries = [self.encoder, self.critic_encoder] if has_own else [self.encoder]
-        return [name_and_options(each or "")[0] for each in entries]
+        return [name_and_options(entry or "")[0] for entry in entries]
 
     def unused_keys(self, spec: EnvSpec) -> dict[str, str]:
-        """Those that have no effect on an actor-critic, each with the reason."""
+        """The keys that have no effect on an actor-critic, each with the reason."""
         unused: dict[str, str] = {}
         arrays = spec.observations.values()
         of_mlp = ("model.hidden", "model.activation")

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.plugins import load_named, name_and_options, with_options
+from tidyrl.user_code.plugins import load_named, name_and_options, with_options
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)

@@ -61,22 +61,22 @@ class Distribution(NamedTuple):
         return join(terms).sum(dim=1)
 
     def log_density(self, continuous: Tensor) -> Tensor:
-        """Of each value."""
+        """The log density of each continuous value."""
         z = (continuous - self.mean) * (-self.log_std).exp()
         return -0.5 * z**2 - self.log_std - HALF_LOG_TAU
 
     def entropy(self) -> Tensor:
-        """The mean over the batch."""
+        """The mean entropy over the batch."""
         discrete = -(self.log_probs.exp() * self.log_probs).sum() / len(self.log_probs)
         return discrete + (self.log_std + HALF_LOG_TAU + 0.5).sum() if self.spec.low else discrete
 
     def action(self, rng: np.random.Generator | None) -> Action:
-        """Sampled with `rng`, greedy without."""
+        """Choose actions: sampled with `rng`, and greedy without."""
         return self.sample(rng) if rng else Action(*(part.cpu().numpy() for part in self.greedy()))
 
     def sample(self, rng: Noise) -> Action:
         noise = draw_noise(rng, self.spec, len(self.mean))
-        drawn = self.draw(*(torch.as_tensor(each, device=self.mean.device) for each in noise))
+        drawn = self.draw(*(torch.as_tensor(draws, device=self.mean.device) for draws in noise))
         return Action(*(part.detach().cpu().numpy() for part in drawn))
 
     def draw(self, gumbel: Tensor, normal: Tensor) -> tuple[Tensor, Tensor]:

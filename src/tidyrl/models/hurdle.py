@@ -27,7 +27,9 @@ class Hurdle(Distribution):
         return torch.where(is_lowest, logsigmoid(self.lowest_logit), otherwise)
 
     def entropy(self) -> Tensor:
-        """That of the choice, and all of the Gaussian's, which must explore once it is chosen."""
+        """The entropy of the choice, and all of the Gaussian's, which must explore once it is
+        chosen.
+        """
         logit = self.lowest_logit
         of_choice = -logit.sigmoid() * logsigmoid(logit) - (-logit).sigmoid() * logsigmoid(-logit)
         return super().entropy() + of_choice.sum(dim=1).mean()

@@ -43,7 +43,7 @@ class Normaliser(nn.Module):
 
 
 class PreciseNormaliser(Normaliser):
-    """It works in the observation's own dtype and has no epsilon, so any units will do.
+    """A normaliser in the observation's own dtype, with no epsilon, so that any units will do.
 
     A value that has never varied by more than its rounding becomes 0.
     """
@@ -147,8 +147,8 @@ class Inputs(nn.Module):
 
 
 def update_each(inputs: list[Inputs], observation: dict[str, Tensor]) -> None:
-    for each in inputs:
-        each.update(observation)
+    for module in inputs:
+        module.update(observation)
 
 
 def _layer(spec: ArraySpec, config: ModelConfig) -> Numbers | OneHot | Pixels:

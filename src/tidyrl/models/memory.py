@@ -10,7 +10,7 @@ from tidyrl.models.encoders import orthogonal
 
 
 class Cell(nn.Module):
-    """Its output is the first `width` values of its memory."""
+    """A recurrent cell. Its output is the first `width` values of its memory."""
 
     GATES: int
     VECTORS: int
@@ -33,8 +33,8 @@ class Cell(nn.Module):
             memory = self.advance(drives, memory)
             return memory[:, : self.width], memory
         memories = []
-        for drive, keep in zip(drives.chunk(len(first)), ~first[..., None], strict=True):
-            memory = self.advance(drive, memory * keep)
+        for drive, continues in zip(drives.chunk(len(first)), ~first[..., None], strict=True):
+            memory = self.advance(drive, memory * continues)
             memories.append(memory)
         return torch.cat(memories)[:, : self.width], memory
 
@@ -50,7 +50,7 @@ class GRU(Cell):
 
 
 class LSTM(Cell):
-    """Its memory is h, then c."""
+    """An LSTM, whose memory is h and then c."""
 
     GATES, VECTORS = 4, 2
 

@@ -17,7 +17,10 @@ from tidyrl.support.state import load_state, load_weights, save_state
 
 
 class Population:
-    """Its members share the `model`'s architecture and normaliser, and start as copies of it."""
+    """Many policies at once.
+
+    They share the `model`'s architecture and normaliser, and start as copies of it.
+    """
 
     def __init__(self, model: ActorCritic, size: int, by_columns: bool = False) -> None:
         """`by_columns` lays the members of each weight side by side, as compiled code prefers."""
@@ -127,7 +130,7 @@ class Population:
 def weights_of(model: ActorCritic) -> Array:
     """The weights that decide a model's actions, as one vector."""
     return (
-        torch.cat([each.detach().flatten() for each in actor_parameters(model).values()])
+        torch.cat([parameter.detach().flatten() for parameter in actor_parameters(model).values()])
         .cpu()
         .numpy()
     )
@@ -136,7 +139,7 @@ def weights_of(model: ActorCritic) -> Array:
 @torch.no_grad()
 def set_weights_of(model: ActorCritic, vector: Array) -> None:
     parameters = list(actor_parameters(model).values())
-    parts = torch.tensor(vector).split([each.numel() for each in parameters])
+    parts = torch.tensor(vector).split([parameter.numel() for parameter in parameters])
     for parameter, part in zip(parameters, parts, strict=True):
         parameter.copy_(part.view_as(parameter))
 

@@ -24,7 +24,9 @@ _NO_MEMORY = torch.zeros(0)
 
 
 class Bounds:
-    """Between an action within its bounds, and the unit action in [-1, 1] that SAC learns with."""
+    """Maps between an action within its bounds and the unit action in [-1, 1] that SAC
+    learns with.
+    """
 
     def __init__(self, spec: ActionSpec) -> None:
         low, high = np.array(spec.low), np.array(spec.high)
@@ -63,7 +65,8 @@ class Squashed(Distribution):
         return super().log_prob(discrete, u) - (log_tanh_slope(u) + half.log()).sum(dim=1)
 
     def entropy(self) -> Tensor:
-        """The mean over the batch: the Gaussian's, plus the expected log of the map's slope.
+        """The mean entropy over the batch: the Gaussian's, plus the expected log of the map's
+        slope.
 
         That expectation has no closed form, and is a sum over an even grid of the noise.
         """

@@ -12,7 +12,10 @@ WEIGHT = 0.1
 
 
 class ValueScale(nn.Module):
-    """value = mean + std * output. Until some targets have varied, std is 0."""
+    """The units of a critic's output.
+
+    value = mean + std * output. Until some targets have varied, std is 0.
+    """
 
     mean: Tensor
     std: Tensor

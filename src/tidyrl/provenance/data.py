@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from tidyrl.checkpoints.output import is_output_folder
-from tidyrl.checkpoints.run_folder import DataSet
 from tidyrl.core.errors import UserError
 from tidyrl.envs.config import EnvConfig
 from tidyrl.provenance.data_hashes import files_of, hash_data, is_beside_database
 from tidyrl.provenance.data_history import how_to_restore, pointer_of
 from tidyrl.provenance.data_names import is_glob, may_be_data, name_of, names_in, place_of
 from tidyrl.provenance.file_use import FileUse, written_by_earlier_runs
+from tidyrl.runs.output import is_output_folder
+from tidyrl.runs.run_spec import DataSet
 from tidyrl.support.nested import differences
 
 
@@ -38,9 +38,9 @@ def named_paths(envs: Sequence[EnvConfig]) -> set[str]:
 
 def is_left_out(name: str, env: EnvConfig) -> bool:
     """Whether an entry such as "!logs" in env.data covers it."""
-    place, entries = place_of(name), (each[1:] for each in env.data if each.startswith("!"))
+    place, entries = place_of(name), (entry[1:] for entry in env.data if entry.startswith("!"))
     return any(
-        place.is_relative_to(place_of(each)) or place.match(each) for each in entries if each
+        place.is_relative_to(place_of(entry)) or place.match(entry) for entry in entries if entry
     )
 
 
@@ -57,7 +57,9 @@ def describe_data(
     covered: set[Path] = set()
     for name in [*sorted(named), *sorted(guessed)]:
         place, is_guess = place_of(name), name in guessed
-        holds_out = any(each.is_relative_to(place) for each in (Path.cwd(), place_of(out or ".")))
+        holds_out = any(
+            folder.is_relative_to(place) for folder in (Path.cwd(), place_of(out or "."))
+        )
         if name not in declared and (holds_out or (is_guess and is_output_folder(place))):
             continue
         files = _without_outputs(name, files_of(name))
@@ -108,7 +110,7 @@ def kind_of(key: str) -> str:
 
 
 def key_in(name: str, path: str) -> str | None:
-    """Its key in `files_of(name)`, if it is there or would be."""
+    """A path's key in `files_of(name)`, if it is there or would be."""
     place = place_of(name)
     if is_glob(name):
         return name_of(path) if Path(path).match(str(place)) else None
@@ -118,14 +120,16 @@ def key_in(name: str, path: str) -> str | None:
 
 
 def _kinds_written(name: str, written: Iterable[str]) -> set[str]:
-    """These files may be gone by now."""
+    """The kinds of file that were written below `name`. The files may be gone by now."""
     if not (os.path.isdir(place_of(name)) or is_glob(name)):
         return set()
     return {kind_of(key) for path in written if (key := key_in(name, path))}
 
 
 def _without_outputs(name: str, files: Mapping[str, Path]) -> dict[str, Path]:
-    """Less what SQLite keeps beside a database, and what tidyrl has written in a folder below."""
+    """The files, less what SQLite keeps beside a database, and what tidyrl has written in a folder
+    below.
+    """
     root, is_output = place_of(name), cache(is_output_folder)
     above = {root, *root.parents, Path.cwd()}
     return {
@@ -137,29 +141,39 @@ def _without_outputs(name: str, files: Mapping[str, Path]) -> dict[str, Path]:
 
 
 def still_read(recorded: Mapping[str, DataSet], env: EnvConfig) -> dict[str, DataSet]:
-    """A command line may name other files in the place of those that settings named."""
+    """The recorded data that these settings still read.
+
+    A command line may name other files instead.
+    """
     named = named_paths([env])
     return {
-        name: each
-        for name, each in recorded.items()
-        if name in named or (each.found and not is_left_out(name, env))
+        name: data_set
+        for name, data_set in recorded.items()
+        if name in named or (data_set.found and not is_left_out(name, env))
     }
 
 
 def missing(recorded: Mapping[str, DataSet]) -> dict[str, DataSet]:
-    """Those that settings name and that are gone. Whether it needs any other, the env will say."""
-    return {name: each for name, each in recorded.items() if not (each.found or _exists(name))}
+    """The data that settings name and that is gone.
+
+    Whether it needs any other, the env will say.
+    """
+    return {
+        name: data_set
+        for name, data_set in recorded.items()
+        if not (data_set.found or _exists(name))
+    }
 
 
 def current_hashes(recorded: Mapping[str, DataSet], env: EnvConfig) -> dict[str, str]:
-    """Of the data that a run would read under these settings."""
-    named = {name: each.sha256 for name, each in describe_data([env], FileUse()).items()}
+    """The hashes of the data that a run would read under these settings."""
+    named = {name: data_set.sha256 for name, data_set in describe_data([env], FileUse()).items()}
     read = still_read(recorded, env).items()
     return named | {name: as_it_is(name, then).sha256 for name, then in read if _exists(name)}
 
 
 def as_it_is(name: str, then: DataSet) -> DataSet:
-    """Its hashes today, without any logs that have come since."""
+    """Hash a data set as it is today, without any logs that have come since."""
     files = files_of(name)
     new = _without_outputs(name, {k: path for k, path in files.items() if k not in then.files})
     new = {key: path for key, path in new.items() if not key or kind_of(key) not in then.logs}

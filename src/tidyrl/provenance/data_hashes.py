@@ -11,9 +11,9 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
-from tidyrl.checkpoints.run_folder import DataSet
 from tidyrl.core.errors import UserError
 from tidyrl.provenance.data_names import is_glob, may_be_data, name_of, place_of
+from tidyrl.runs.run_spec import DataSet
 from tidyrl.support.files import LITTER, digest, hash_file, read_json, write_json
 from tidyrl.support.progress import Progress
 from tidyrl.support.project import HIDDEN, make_hidden_folder, project_root
@@ -26,7 +26,10 @@ _SETTLED_NS = 2 * 10**9
 
 
 def hash_data(name: str, files: Mapping[str, Path] | None = None) -> DataSet:
-    """`files` are those of its `files_of` that count, if not all do."""
+    """Hash a file, a folder or a glob.
+
+    `files` are those of its `files_of` that count, if not all do.
+    """
     files = files_of(name) if files is None else files
     try:
         hashes, size = _hash_files(name, list(files.values()), digest(str(place_of(name))))
@@ -41,12 +44,15 @@ def hash_data(name: str, files: Mapping[str, Path] | None = None) -> DataSet:
 
 
 def files_of(name: str) -> dict[str, Path]:
-    """By their path in the folder, or as the glob gives them. A lone file goes by ""."""
+    """The files of a data set, by their path in the folder or as the glob gives them.
+
+    A lone one is "".
+    """
     root = place_of(name)
     if is_glob(name):
         matches = glob.iglob(os.path.expanduser(name), recursive=True)
-        found = ((name_of(each), place_of(each)) for each in matches if os.path.isfile(each))
-        found = (each for each in found if may_be_data(each[1]))
+        found = ((name_of(match), place_of(match)) for match in matches if os.path.isfile(match))
+        found = (pair for pair in found if may_be_data(pair[1]))
     elif os.path.isdir(root):
         found = ((path.relative_to(root).as_posix(), path) for path in _files_in(root, set()))
     else:
@@ -69,7 +75,7 @@ def _escape(name: str) -> str:
 
 
 def _files_in(folder: Path, above: set[Path]) -> Iterator[Path]:
-    """Data is often linked in from elsewhere, so links are followed."""
+    """Yield the files below a folder. Links are followed, since data is often linked in."""
     if folder.resolve() in above:
         return
     for path in sorted(folder.iterdir()):
@@ -88,7 +94,9 @@ def is_beside_database(path: Path) -> bool:
 
 
 def _hash_with_wal(path: Path, wal: Path) -> str:
-    """Of a SQLite database, as it will be once the updates in its write-ahead log have moved in."""
+    """Hash a SQLite database as it will be once the updates in its write-ahead log have
+    moved in.
+    """
     with tempfile.TemporaryDirectory(prefix="tidyrl-database-") as folder:
         shutil.copyfile(path, copy := Path(folder, "copy"))
         shutil.copyfile(wal, f"{copy}-wal")
@@ -102,7 +110,7 @@ def _hash_files(name: str, paths: list[Path], key: str) -> tuple[dict[Path, str]
     with suppress(UserError):
         known = read_json(memo)
     stats, began = {path: path.stat() for path in paths}, time.time_ns()
-    hashes, settled, size = {}, {}, sum(each.st_size for each in stats.values())
+    hashes, settled, size = {}, {}, sum(status.st_size for status in stats.values())
     with Progress(f"Hashing {name}", size, "bytes") as progress:
         for path, stat in stats.items():
             mark = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {path}"

@@ -4,9 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
-from tidyrl.checkpoints.run_folder import DataSet
 from tidyrl.provenance.data_names import is_glob
 from tidyrl.provenance.machine import git
+from tidyrl.runs.run_spec import DataSet
 from tidyrl.support.files import sha256
 
 COMMITS_SEARCHED = 100
@@ -24,7 +24,10 @@ def pointer_of(name: str, size: int) -> dict[str, str] | None:
 
 
 def how_to_restore(name: str, recorded: DataSet) -> str:
-    """A run's own commit will not do: data is mostly committed after it has been trained on."""
+    """Say how to get the recorded data back.
+
+    A run's own commit will not do: data is mostly committed after it has been trained on.
+    """
     if recorded.dvc:
         file, md5 = recorded.dvc.get("file", ""), recorded.dvc.get("md5", "").encode()
         fetch = f"dvc checkout --force {shlex.quote(file)}"

@@ -10,9 +10,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
-from tidyrl.support.imports import is_installed
 from tidyrl.support.project import HIDDEN, project_root
-from tidyrl.support.source import texts_of
+from tidyrl.user_code.imports import is_installed
+from tidyrl.user_code.source import texts_of
 
 _LONGEST_PATH = 4096
 # As in sqlite:///prices.db, which is relative, and sqlite:////data/prices.db.
@@ -33,7 +33,7 @@ _OF_THE_PROJECT = (
 
 
 def names_in(texts: Iterable[str]) -> set[str]:
-    """All that these texts would name, if it were there."""
+    """All the paths that these texts would name, if they were there."""
     short = (text for text in texts if len(text) <= _LONGEST_PATH and "\0" not in text)
     return {Path(name).as_posix() for text in short for name in _readings(text) if name}
 
@@ -63,13 +63,18 @@ def place_of(name: str | Path) -> Path:
 
 
 def name_of(path: str | Path) -> str:
-    """From the working folder where it lies in that, so that a record holds in a moved project."""
+    """A path's name: relative if it is in the working folder, so that a record holds in a moved
+    project.
+    """
     place, here = place_of(path), Path.cwd()
     return (place.relative_to(here) if place.is_relative_to(here) else place).as_posix()
 
 
 def is_glob(name: str) -> bool:
-    """One that says nothing of its files, such as * or .*, is more likely another pattern."""
+    """Whether a name is a glob.
+
+    One that says nothing of its files, such as * or .*, is more likely another pattern.
+    """
     has_wildcard = glob.escape(name) != name and not os.path.lexists(place_of(name))
     return has_wildcard and bool(re.search(r"\w[./]|[./]\w", name))
 
@@ -88,11 +93,14 @@ def may_be_data(path: Path) -> bool:
     if path.is_relative_to(home) and _SETTINGS.fullmatch(path.relative_to(home).as_posix()):
         return False
     of_windows = filter(None, map(os.environ.get, _SYSTEM_VARIABLES))
-    system = (Path(each) for each in (*_SYSTEM, *of_windows, sys.prefix, sys.base_prefix))
-    others = [project_root() / HIDDEN, *(each for each in system if not here.is_relative_to(each))]
+    system = (Path(folder) for folder in (*_SYSTEM, *of_windows, sys.prefix, sys.base_prefix))
+    others = [
+        project_root() / HIDDEN,
+        *(folder for folder in system if not here.is_relative_to(folder)),
+    ]
     return not any(map(path.is_relative_to, others))
 
 
 def _is_input(path: Path) -> bool:
-    """A file that the user may have put beside tidyrl's own."""
+    """Whether it is a file that the user may have put beside tidyrl's own."""
     return path.is_file() and name_of(path).startswith(("conf/", "outputs/", "artifacts/"))

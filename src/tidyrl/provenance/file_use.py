@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tidyrl.support.opened import Opened, append_to_log, logging_opens, modified_at, read_log
 from tidyrl.support.project import HIDDEN, make_hidden_folder, project_root
+from tidyrl.user_code.opened import Opened, append_to_log, logging_opens, modified_at, read_log
 
 # In an unfinished run's folder: what it has opened. In the project's: what runs have written late.
 OPENED_LOG = "opened.log"
@@ -22,7 +22,10 @@ class FileUse:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """A later block overrules: a cache that was written once and is then read is data."""
+        """Note what is opened in this block.
+
+        A later block overrules: a cache that was written once and is then read is data.
+        """
         with tempfile.TemporaryDirectory(prefix="tidyrl-opened-") as folder:
             with logging_opens(log := Path(folder, OPENED_LOG)):
                 self.since = modified_at(log)
@@ -42,7 +45,10 @@ class FileUse:
 
 
 def written_by_earlier_runs() -> set[str]:
-    """An env may write a file so seldom that only training shows it."""
+    """The files that earlier runs wrote.
+
+    An env may write one so seldom that only training shows it.
+    """
     home = project_root() / HIDDEN
     logs = (home / OPENED_LOG, *home.glob(f"*/{OPENED_LOG}"))
     return {path for log in logs for path in read_log(log).written}

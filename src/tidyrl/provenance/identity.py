@@ -4,25 +4,48 @@ It decides what resumes and what a sweep skips. Without the machine, it decides 
 Without the seed too, it decides what `compare` pools.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tidyrl.checkpoints.run_folder import SPEC, Provenance
-from tidyrl.support.files import digest
+from tidyrl.config.roles import builtin_keys
+from tidyrl.core.keys import Role
+from tidyrl.runs.run_folder import SPEC
+from tidyrl.runs.run_spec import RunSpec
+from tidyrl.support.files import digest, sha256
 from tidyrl.support.nested import differences, flatten
 from tidyrl.support.state import STATE_FILES
+from tidyrl.user_code.imports import LIBRARY
+from tidyrl.user_code.source import is_library, without_comments
 
-# Settings that change no result, and so may change between a stop and its resume.
-FREE = (
-    *("env.workers", "env.trainer_share", "env.timeout"),
-    *("train.keep_last", "train.keep_mb", "train.upload_buffer", "train.rank_timeout"),
-    "train.diagnose",
-)
-# So does this one, in a portable run.
+# It changes no result in a portable run.
 THREADS = "train.threads"
+# tidyrl's files that only show things to the user.
+_DISPLAY = (f"{LIBRARY}/support/console.py", f"{LIBRARY}/support/progress.py")
 
 
-def free_keys(portable: bool) -> tuple[str, ...]:
-    return (*FREE, THREADS) if portable else FREE
+def free_keys(portable: bool) -> frozenset[str]:
+    """The keys that change no result, and so may change between a stop and its resume."""
+    return builtin_keys(Role.NO_EFFECT) | ({THREADS} if portable else set())
+
+
+def code_hash(path: str, text: bytes) -> str | None:
+    """Hash what a source file can do to a run, or give None if it can do nothing.
+
+    tidyrl's own files count without their comments. A user's count whole, since each checkpoint
+    holds them, and they may read their own text.
+    """
+    if path in _DISPLAY:
+        return None
+    return sha256(without_comments(text) if is_library(path) else text)
+
+
+def code_hashes(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {path: hash_ for path, text in files.items() if (hash_ := code_hash(path, text))}
+
+
+def library_hashes(files: Mapping[str, bytes]) -> dict[str, str]:
+    """The record's `code`: the hashes of those of these files that are tidyrl's."""
+    return code_hashes({path: text for path, text in files.items() if is_library(path)})
 
 
 class Identity(NamedTuple):
@@ -38,7 +61,9 @@ class Identity(NamedTuple):
         return digest(self)
 
     def stamp(self) -> dict[str, Any]:
-        """In brief, what it has beside its machine and its settings, and any threads that count."""
+        """The identity in brief, without its machine and its settings, but with any threads that
+        count.
+        """
         # A build's local label, as in 2.13.0+cpu, says more about the machine than the library.
         libraries = {name: version.partition("+")[0] for name, version in self.libraries.items()}
         return {
@@ -49,7 +74,7 @@ class Identity(NamedTuple):
         } | ({"threads": self.settings[THREADS]} if THREADS in self.settings else {})
 
     def hashes(self) -> dict[str, str]:
-        """The same, with one short hash for each part."""
+        """One short hash for each part of the stamp."""
         parts = {"source": self.source, "inputs": self.inputs, "data": self.data}
         parts["libraries"] = self.stamp()["libraries"]
         return {name: digest(part)[:12] for name, part in parts.items()}
@@ -61,42 +86,44 @@ class Identity(NamedTuple):
                 files = {"source": f"source/{key}", "inputs": key, "data": key}
                 changes.append(files.get(part, f"{key} ({before} -> {after})"))
         # The spec has a hash of the env's episodes, so it follows from many another change.
-        return [each for each in changes if each != SPEC] or changes
+        return [change for change in changes if change != SPEC] or changes
 
 
-def promise_of(record: Provenance) -> str:
-    if record.unprovable:
-        return f"no: {record.unprovable}"
-    if record.portable:
+def promise_of(run_spec: RunSpec) -> str:
+    if run_spec.unprovable:
+        return f"no: {run_spec.unprovable}"
+    if run_spec.portable:
         return "yes, on any CPU where the env gives the same output"
-    if ranks := record.fingerprint.get("ranks"):
+    if ranks := run_spec.fingerprint.get("ranks"):
         return (
             f"yes, on this kind of hardware, with these libraries, train.threads and {ranks} ranks"
         )
     return "yes, on this kind of hardware, with these libraries and train.threads"
 
 
-def arithmetic_of(record: Provenance) -> str:
-    if record.fingerprint.get("arithmetic") == "torch":
+def arithmetic_of(run_spec: RunSpec) -> str:
+    if run_spec.fingerprint.get("arithmetic") == "torch":
         return "on torch"
-    return "partly compiled" if record.in_torch else "compiled"
+    return "partly compiled" if run_spec.in_torch else "compiled"
 
 
-def in_torch(record: Provenance) -> str:
-    what = "this run" if record.fingerprint.get("arithmetic") == "torch" else "that part"
-    return f"Cannot compile {record.in_torch}, so {what} takes the torch path."
+def in_torch(run_spec: RunSpec) -> str:
+    what = "this run" if run_spec.fingerprint.get("arithmetic") == "torch" else "that part"
+    return f"Cannot compile {run_spec.in_torch}, so {what} takes the torch path."
 
 
-def identity_of(record: Provenance) -> Identity:
-    machine, parent = dict(record.fingerprint), record.inputs.get("parent", {})
-    free = free_keys(record.portable)
+def identity_of(run_spec: RunSpec) -> Identity:
+    machine, parent = dict(run_spec.fingerprint), run_spec.inputs.get("parent", {})
+    free, source = free_keys(run_spec.portable), run_spec.inputs.get("source", {})
+    if run_spec.code:
+        source = {path: source[path] for path in source if not is_library(path)} | run_spec.code
     return Identity(
-        settings={k: v for k, v in flatten(record.config).items() if k not in free},
-        source=record.inputs.get("source", {}),
+        settings={k: v for k, v in flatten(run_spec.config).items() if k not in free},
+        source=source,
         # The rest of a parent's files hold its timings and its id.
         inputs={f"parent/{name}": parent[name] for name in STATE_FILES if name in parent}
-        | {f"env/{name}": hash_ for name, hash_ in record.inputs.get("env", {}).items()},
-        data=record.data_hashes,
+        | {f"env/{name}": hash_ for name, hash_ in run_spec.inputs.get("env", {}).items()},
+        data=run_spec.data_hashes,
         libraries=machine.pop("libraries", {}),
         machine=machine,
     )

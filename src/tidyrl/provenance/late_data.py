@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tidyrl.checkpoints.run_folder import RECORD, SPEC, DataSet, Provenance, RunFolder
 from tidyrl.core.errors import UserError
 from tidyrl.envs.config import EnvConfig
 from tidyrl.provenance.data import (
@@ -23,33 +22,33 @@ from tidyrl.provenance.data import (
 from tidyrl.provenance.data_hashes import MOST_FILES, files_of, hash_data
 from tidyrl.provenance.data_names import is_glob, place_of
 from tidyrl.provenance.file_use import OPENED_LOG, remember_written
+from tidyrl.runs.run_folder import RECORD, SPEC, EventLog, RunFolder
+from tidyrl.runs.run_spec import DataSet, RunSpec
 from tidyrl.support.files import digest
-from tidyrl.support.opened import Opened, modified_at, read_log
 from tidyrl.support.project import HIDDEN, project_root
+from tidyrl.user_code.opened import Opened, modified_at, read_log
 
 # Its key in build-env's stamp.
 STAMP = "late_data"
 
 
 class LateData:
-    """Brings a record up to date with the log of what its run has opened."""
+    """Turns the log of what a run has opened into events of its record."""
 
-    def __init__(self, run: RunFolder, record: Provenance, env: EnvConfig) -> None:
-        self.log, self.record, self.env = run.path / OPENED_LOG, record, env
+    def __init__(self, run: RunFolder, events: EventLog, env: EnvConfig) -> None:
+        self.log, self.events, self.env = run.path / OPENED_LOG, events, env
         self.began, self.size = modified_at(run.path / SPEC), 0
 
-    def update(self) -> bool:
-        """Returns whether the record has changed."""
-        if (size := self.log.stat().st_size) == self.size:
-            return False
-        record, opened, self.size = self.record, read_log(self.log), size
-        before = (dict(record.late_data), record.unprovable)
-        self._leave_out_logs(opened)
-        self._add_reads(opened)
-        return before != (record.late_data, record.unprovable)
+    def update(self) -> None:
+        if (size := self.log.stat().st_size) != self.size:
+            opened, self.size = read_log(self.log), size
+            self.events.add(late_data=self._without_logs(opened))
+            self._add_reads(opened)
 
-    def _leave_out_logs(self, opened: Opened) -> None:
-        for name, then in self.record.all_data.items():
+    def _without_logs(self, opened: Opened) -> dict[str, DataSet | None]:
+        """Each data set that the env has written to, less the files that it wrote."""
+        changed: dict[str, DataSet | None] = {}
+        for name, then in self.events.run_spec.all_data.items():
             keys = {path: key_in(name, path) for path in opened.written - opened.read.keys()}
             logs = {path: key for path, key in keys.items() if key is not None}
             if not logs or ("" in logs.values() and name in declared_paths(self.env)):
@@ -59,21 +58,25 @@ class LateData:
             files = {key: hash_ for key, hash_ in then.files.items() if key not in logs.values()}
             kinds = sorted({*then.logs, *map(kind_of, logs.values())})
             rest = replace(then, sha256=digest(files), files=files, logs=kinds)
-            self.record.late_data[name] = rest if files else None
+            changed[name] = rest if files else None
+        return changed
 
     def _add_reads(self, opened: Opened) -> None:
-        record = self.record
-        covered = {path for each in record.all_data.items() for path in _paths_in(*each)}
+        run_spec = self.events.run_spec
+        covered = {
+            path for name, data in run_spec.all_data.items() for path in _paths_in(name, data)
+        }
         names = unrecorded_reads(opened.read.keys() - opened.written, covered, self.env)
-        if len(record.late_data) + len(names) > MOST_FILES:
-            record.unprovable = record.unprovable or f"it reads over {MOST_FILES:,} further files"
-            return
+        found, reasons = {}, []
+        if len(run_spec.late_data) + len(names) > MOST_FILES:
+            names, reasons = [], [f"it reads over {MOST_FILES:,} further files"]
         for name in names:
             when_read = opened.read[str(place_of(name))]
             if modified_at(name) == when_read:
-                record.late_data[name] = described(name, found=True)
+                found[name] = described(name, found=True)
             elif when_read < self.began:  # Otherwise it is one that a simulator keeps rewriting.
-                record.unprovable = record.unprovable or f"{name} has changed since it was read"
+                reasons.append(f"{name} has changed since it was read")
+        self.events.add(late_data=found, unprovable=next(iter(reasons), None))
 
 
 def _paths_in(name: str, data: DataSet) -> list[Path]:
@@ -81,9 +84,9 @@ def _paths_in(name: str, data: DataSet) -> list[Path]:
     return [place_of(folder / key) for key in data.files] or [folder]
 
 
-def late_changes(record: Provenance) -> dict[str, str]:
+def late_changes(run_spec: RunSpec) -> dict[str, str]:
     """What has happened to the files that it first read in training, where anything has."""
-    late = {name: each for name, each in record.all_data.items() if name not in record.data}
+    late = {name: data for name, data in run_spec.all_data.items() if name not in run_spec.data}
     return changed_data(late)
 
 
@@ -92,20 +95,22 @@ def late_stamp(runs: Sequence[RunFolder]) -> str:
 
     To put the files' hashes in at once would train again after every first run.
     """
-    records = [run.record() for run in runs] or _unfinished_records()
-    changed = sorted({name for record in records for name in late_changes(record)})
-    earlier = max((record.late_stamp for record in records), default="")
+    run_specs = [run.run_spec() for run in runs] or _unfinished_records()
+    changed = sorted({name for run_spec in run_specs for name in late_changes(run_spec)})
+    earlier = max((run_spec.late_stamp for run_spec in run_specs), default="")
     if not changed:
         return earlier
-    return digest([earlier, {name: hash_data(name).sha256 for name in changed if files_of(name)}])[
-        :16
-    ]
+    hashes = {name: hash_data(name).sha256 for name in changed if files_of(name)}
+    return digest([earlier, hashes])[:16]
 
 
-def _unfinished_records() -> list[Provenance]:
-    """DVC deletes a stage's last run before the next, which may then have been stopped."""
-    records = []
+def _unfinished_records() -> list[RunSpec]:
+    """The latest unfinished run that has a late stamp.
+
+    DVC deletes a stage's last run before the next, which may then have been stopped.
+    """
+    run_specs = []
     for path in sorted((project_root() / HIDDEN).glob(f"*/{RECORD}"), key=modified_at):
         with suppress(UserError):
-            records.append(RunFolder(path.parent).record())
-    return [record for record in records if record.late_stamp][-1:]
+            run_specs.append(RunFolder(path.parent).run_spec())
+    return [run_spec for run_spec in run_specs if run_spec.late_stamp][-1:]

@@ -56,13 +56,13 @@ def _hardware(device: str) -> dict[str, Any]:
 
 
 def _draws() -> str:
-    """numpy may change how a Generator draws. This hashes each kind that we take from it."""
+    """Hash each kind of draw that we take from a Generator, since numpy may change how it draws."""
     rng, listed = stream(0, "fingerprint"), list(range(99))
     rng.shuffle(listed)
     drawn = [rng.random(9), rng.permutation(99), rng.choice(listed, 9)]
     drawn += [rng.integers(high, size=9) for high in (99, 2**29, 2**63)]
     drawn += [rng.integers(99, size=9, dtype=kind) for kind in ("uint8", "uint32")]
-    return digest([each.tolist() for each in drawn])[:12]
+    return digest([draws.tolist() for draws in drawn])[:12]
 
 
 def git_state() -> dict[str, Any] | None:
@@ -81,11 +81,15 @@ def git(*arguments: str) -> bytes:
 
 @cache
 def _distributions() -> Mapping[str, list[str]]:
-    """As metadata.packages_distributions, which takes a second to parse every file's name."""
+    """The distributions that provide each package. metadata.packages_distributions
+    takes a second.
+    """
     providers = defaultdict(list)
-    for each in metadata.distributions():
-        files = (each.read_text("RECORD") or each.read_text("top_level.txt") or "").splitlines()
-        name = each.name
+    for distribution in metadata.distributions():
+        files = (
+            distribution.read_text("RECORD") or distribution.read_text("top_level.txt") or ""
+        ).splitlines()
+        name = distribution.name
         for top in {line.partition("/")[0].partition(".")[0] for line in files} - {
             "",
             "__pycache__",

@@ -9,13 +9,14 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.core.errors import UserError
-from tidyrl.support.command import watch_own_code
+from tidyrl.provenance.identity import code_hash
+from tidyrl.runs.checkpoint import Checkpoint
 from tidyrl.support.files import sha256, write_files
-from tidyrl.support.imports import LIBRARY, RECORDED_SOURCE, read_source
-from tidyrl.support.source import module_of, read_module
 from tidyrl.support.startup import environment_variable
+from tidyrl.user_code.imports import RECORDED_SOURCE, read_source
+from tidyrl.user_code.source import is_library, module_of, read_module
+from tidyrl.user_code.watch import watch_own_code
 
 
 @cache
@@ -32,13 +33,19 @@ def source_to_run(
 
     `places` finds the modules that the user's code puts on sys.path by itself.
     """
-    changed, off_path = [], set()
+    changed, off_path, library_acts_alike = [], set(), True
     for path, text in recorded.items():
         at_hand, place = read_module(module_of(path)), places.get(path, "")
         if not at_hand and os.path.isfile(place) and read_source(place) == text:
             off_path.add(path)
         elif at_hand.get(path) != text:
             changed.append(path)
+            if is_library(path) and code_hash(path, text) != code_hash(
+                path, at_hand.get(path, b"?")
+            ):
+                library_acts_alike = False
+    if library_acts_alike:  # The library at hand runs, and none of the recorded one.
+        changed = [path for path in changed if not is_library(path)]
     unknown = [path for path in changed if sha256(recorded[path]) not in released()]
     if unknown and not trusted:
         more = f" and {len(unknown) - 3} more" if len(unknown) > 3 else ""
@@ -48,21 +55,17 @@ def source_to_run(
         )
     # The library's files go together, and so do the user's. A record chooses its own `places`,
     # so a file that matches only there is never put on the path without trust.
-    sides = {_is_library(path) for path in changed}
+    sides = {is_library(path) for path in changed}
     return {
         path: text
         for path, text in recorded.items()
-        if _is_library(path) in sides and (trusted or path not in off_path)
+        if is_library(path) in sides and (trusted or path not in off_path)
     }
-
-
-def _is_library(path: str) -> bool:
-    return path.startswith(f"{LIBRARY}/")
 
 
 @contextmanager
 def recorded_source(checkpoint: Checkpoint | None, trusted: bool) -> Iterator[None]:
-    """Within this block, importing one of the checkpoint's modules gives its recorded code."""
+    """Make each import of the checkpoint's modules in this block give its recorded code."""
     recorded, places = (checkpoint.source, checkpoint.places) if checkpoint else ({}, {})
     with imported_first(source_to_run(recorded, places, trusted, "trust=true")):
         yield
@@ -81,7 +84,7 @@ def imported_first(files: Mapping[str, bytes]) -> Iterator[None]:
         stack.enter_context(environment_variable(RECORDED_SOURCE, str(folder)))
         for path in files:
             name = module_of(path)
-            if _is_library(path):
+            if is_library(path):
                 package = importlib.import_module(name.rpartition(".")[0])
                 stack.enter_context(_searched_first(package.__path__, (folder / path).parent))  # type: ignore[arg-type]
             stack.enter_context(_forgotten(name))

@@ -47,7 +47,9 @@ def apply_logits(tensor: np.ndarray, decision: Decision) -> None:
     if decision.rng is not None:
         logits = logits + decision.rng.gumbel(size=logits.shape)
     branches = [logits[:, columns] for columns in decision.interface.slices]
-    choices = [(each >= each.max(axis=1, keepdims=True) - TIE).argmax(axis=1) for each in branches]
+    choices = [
+        (branch >= branch.max(axis=1, keepdims=True) - TIE).argmax(axis=1) for branch in branches
+    ]
     decision.discrete = np.stack(choices, axis=1) + decision.interface.start
 
 

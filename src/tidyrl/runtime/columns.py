@@ -12,14 +12,14 @@ Columns = Sequence[Mapping[str, Any]]
 
 
 def encode(columns: Columns, obs: Any) -> dict[str, Any]:
-    """One row or several, as a vector in the columns' order or by their names."""
+    """Encode one row or several, given as a vector in the columns' order or by their names."""
     kinds = [CATEGORIES if column["values"] else NUMBERS for column in columns]
     if isinstance(obs, Mapping) and all(np.ndim(obs.get(kind, 0)) == 2 for kind in kinds):
         return dict(obs)  # They are the graph's own arrays.
     arrays: dict[str, list[np.ndarray]] = {}
     for column, kind, cells in zip(columns, kinds, _by_column(columns, obs), strict=True):
         arrays.setdefault(kind, []).append(_numbers(column, cells))
-    return {kind: np.stack(each, axis=-1) for kind, each in arrays.items()}
+    return {kind: np.stack(values, axis=-1) for kind, values in arrays.items()}
 
 
 def _by_column(columns: Columns, obs: Any) -> list[Any]:
@@ -59,6 +59,6 @@ def decode(columns: Columns, parts: Mapping[str, np.ndarray], start: Sequence[in
         part, values = parts[column["name"]], column["values"]
         taken.append(np.array(values, object)[part - next(firsts)] if values else part)
     has_text = any(isinstance(value, str) for column in columns for value in column["values"])
-    rows = np.stack([each.astype(object) for each in taken], axis=1)
+    rows = np.stack([values.astype(object) for values in taken], axis=1)
     rows = rows if has_text else np.array(rows.tolist())
     return rows[:, 0] if len(columns) == 1 else rows

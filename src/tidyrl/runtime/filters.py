@@ -12,11 +12,11 @@ from tidyrl.runtime.appliers import Decision
 class AgentFilters:
     def __init__(self, described: Sequence[Mapping[str, Any]]) -> None:
         self.stacks = [
-            (each["axes"], deque[dict[str, np.ndarray]](maxlen=each["frames"]))
-            for each in described
-            if each["name"] == "frame_stack"
+            (filter_["axes"], deque[dict[str, np.ndarray]](maxlen=filter_["frames"]))
+            for filter_ in described
+            if filter_["name"] == "frame_stack"
         ]
-        repeats = [each["probability"] for each in described if each["name"] == "sticky"]
+        repeats = [filter_["probability"] for filter_ in described if filter_["name"] == "sticky"]
         self.stickiness = 1 - float(np.prod([1 - chance for chance in repeats]))
         self.last: list[np.ndarray | None] | None = None
 

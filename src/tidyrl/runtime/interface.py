@@ -38,7 +38,7 @@ class Interface:
         return [slice(*ends) for ends in pairwise(accumulate(self.branches, initial=0))]
 
     def named(self, obs: Any) -> dict[str, Any]:
-        """Nested dicts and tuples, or one bare array, by dotted name."""
+        """Name each array of an observation, which may be nested dicts and tuples, or one array."""
         if self.columns:
             return encode(self.columns["observation"], obs)
         names = list(self.observations)
@@ -142,7 +142,9 @@ class Interface:
 
 
 def _ends(about: Mapping[str, Any], key: str) -> np.ndarray:
-    """Rounded as the observation is, so that a value at its bound stays within it."""
+    """The ends of a range, rounded as the observation is, so that a value at its bound stays within
+    it.
+    """
     with np.errstate(over="ignore"):
         return np.array(about[key], about["dtype"]).astype(float)
 
@@ -151,7 +153,7 @@ def _dotted(value: Any, names: Sequence[str], prefix: str = "") -> dict[str, Any
     flat: dict[str, Any] = {}
     for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
         name = f"{prefix}{key}"
-        nested = name not in names and any(each.startswith(f"{name}.") for each in names)
+        nested = name not in names and any(other.startswith(f"{name}.") for other in names)
         flat |= _dotted(child, names, f"{name}.") if nested else {name: child}
     return flat
 

@@ -42,7 +42,10 @@ def load(
 
 
 def _open_session(graph: bytes) -> Any:
-    """onnxruntime reads its telemetry switch as it starts, so the switch is set only until then."""
+    """Open a graph, with telemetry off.
+
+    onnxruntime reads its telemetry switch as it starts, so the switch is set only until then.
+    """
     was_unset = _NO_TELEMETRY not in os.environ
     os.environ.setdefault(_NO_TELEMETRY, "1")
     try:
@@ -70,8 +73,8 @@ class Player:
             self.interface = Interface(**described)
         else:
             self.interface = unity.read_interface(self.session, branches)
-        self.inputs = {each.name: each for each in self.session.get_inputs()}
-        self.outputs = [each.name for each in self.session.get_outputs()]
+        self.inputs = {tensor.name: tensor for tensor in self.session.get_inputs()}
+        self.outputs = [tensor.name for tensor in self.session.get_outputs()]
         self.memories = [name for name in self.inputs if name.startswith(_MEMORY_INPUTS)]
         self.appliers = self._default_appliers()
         self.rng = np.random.default_rng(seed)
@@ -92,7 +95,7 @@ class Player:
             appliers.apply_logits if self.interface.branches else appliers.apply_continuous
         )
         # Before version 3, this output of an ML-Agents model held logits.
-        widths = {each.name: unity.row_shape(each) for each in self.session.get_outputs()}
+        widths = {tensor.name: unity.row_shape(tensor) for tensor in self.session.get_outputs()}
         branches = self.interface.branches
         if widths.get("discrete_actions") == (sum(branches),) != (len(branches),):
             table["discrete_actions"] = appliers.apply_logits
@@ -179,8 +182,8 @@ class Player:
             ]
             feeds[name] = np.reshape(remembered, (len(agents), *shape))
         return {
-            name: feeds[name].astype(unity.dtype_of(each), copy=False)
-            for name, each in self.inputs.items()
+            name: feeds[name].astype(unity.dtype_of(tensor), copy=False)
+            for name, tensor in self.inputs.items()
         }
 
     def _chosen_outputs(self, sample: bool) -> list[str]:

@@ -28,12 +28,15 @@ def row_shape(tensor: Any) -> tuple[int, ...]:
 
 
 def read_interface(session: Any, branches: Sequence[int] | None) -> Interface:
-    """An older model does not say how its logits divide, so `branches` may have to."""
+    """Read a Unity model's interface.
+
+    An older model does not say how its logits divide, so `branches` may have to.
+    """
     inputs = session.get_inputs()
     names = [output.name for output in session.get_outputs() if output.name in CONSTANTS]
     if "version_number" not in names:
         raise ValueError("This is neither a tidyrl policy.onnx nor an ML-Agents model.")
-    zeros = {each.name: np.zeros((1, *row_shape(each)), dtype_of(each)) for each in inputs}
+    zeros = {tensor.name: np.zeros((1, *row_shape(tensor)), dtype_of(tensor)) for tensor in inputs}
     constants = {
         name: value.astype(int).ravel().tolist()
         for name, value in zip(names, session.run(names, zeros), strict=True)
@@ -60,8 +63,12 @@ def read_interface(session: Any, branches: Sequence[int] | None) -> Interface:
     if len(parts) == 1:
         parts[0]["name"] = ""
     observations = {
-        each.name: {"input": each.name, "shape": row_shape(each), "dtype": dtype_of(each).name}
-        for each in inputs
-        if each.name != "action_masks" and not each.name.startswith("recurrent_in")
+        tensor.name: {
+            "input": tensor.name,
+            "shape": row_shape(tensor),
+            "dtype": dtype_of(tensor).name,
+        }
+        for tensor in inputs
+        if tensor.name != "action_masks" and not tensor.name.startswith("recurrent_in")
     }
     return Interface(observations, sizes, [0] * len(sizes), parts)

@@ -1,1 +1,1 @@
-"""One function per stage or command: typed config in, files out."""
+"""The entry point that stored records name. Its path is part of their format."""

@@ -27,7 +27,7 @@ def interquartile_mean(scores: Scores) -> Array:
 
 
 def _middle_half(scores: Scores) -> Array:
-    """Each run's weight in it."""
+    """Each run's weight in the interquartile mean."""
     weights = np.concatenate([np.full(s.shape[-1], 1 / s.shape[-1] / len(scores)) for s in scores])
     cut = (len(weights) // 4) / len(weights)
     order = np.argsort(np.concatenate(scores, axis=-1), axis=-1)
@@ -36,7 +36,7 @@ def _middle_half(scores: Scores) -> Array:
 
 
 def iqm_interval(scores: Scores) -> tuple[float, float] | None:
-    """At 95%, from a bootstrap that draws each problem's seeds anew.
+    """A 95% interval for it, from a bootstrap that draws each problem's seeds anew.
 
     With few seeds its percentiles are too narrow, so it gives only the error and the skewness.
     """
@@ -60,7 +60,10 @@ def performance_profile(scores: Scores, thresholds: Array) -> Array:
 
 
 def probability_of_improvement(ours: Scores, theirs: Scores) -> float:
-    """That a seed of ours beats one of theirs, on a problem drawn at random. Ties count half."""
+    """The chance that a seed of ours beats one of theirs, on a problem drawn at random.
+
+    Ties count half.
+    """
     wins = [np.sign(a[:, None] - b).mean() for a, b in zip(ours, theirs, strict=True)]
     return float((np.mean(wins) + 1) / 2)
 

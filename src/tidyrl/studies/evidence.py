@@ -8,18 +8,18 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from tidyrl.core.errors import UserError
-from tidyrl.studies.results import Curve, Result
+from tidyrl.runs.result import Curve, Result
 from tidyrl.studies.study import Study, study_of
 from tidyrl.support.files import digest, read_json, write_json
-from tidyrl.support.imports import read_source
 from tidyrl.support.nested import from_json, to_json
+from tidyrl.user_code.imports import read_source
 
 EVIDENCE = "evidence.json"
 
 
 @dataclass(frozen=True)
 class Options:
-    """Those of `compare`."""
+    """The options of `compare`."""
 
     by: list[str] = field(default_factory=list)
     metric: str | None = None
@@ -50,7 +50,7 @@ class Evidence:
     def write(self, folder: Path, study: Study) -> None:
         metrics = drawn_metrics(study)
         runs = [
-            {each.name: getattr(run, each.name) for each in fields(run)}
+            {field.name: getattr(run, field.name) for field in fields(run)}
             | {"curve": {name: run.curve(name) for name in metrics if name in run.validation}}
             for run in self.runs
         ]

@@ -25,7 +25,7 @@ CURVES_IN_A_ROW = 3
 
 
 def colours_of(study: Study) -> dict[str, str]:
-    """By label, so that a method looks the same on every problem."""
+    """A colour for each label, so that a method looks the same on every problem."""
     groups = (group for ranking in study.rankings for group in ranking.groups[: len(COLOURS)])
     labels = [method.label for method in study.methods[: len(COLOURS)]]
     labels += [group.label for group in groups]
@@ -160,7 +160,7 @@ def _curves_by_seed(group: Group) -> tuple[Array, Array] | None:
     by_seed: dict[int, list[Array]] = defaultdict(list)
     for seed, curve in runs:
         by_seed[seed].append(np.interp(steps, *curve))
-    return steps, np.array([np.mean(each, axis=0) for each in by_seed.values()])
+    return steps, np.array([np.mean(curves, axis=0) for curves in by_seed.values()])
 
 
 def _axis_name(ranking: Ranking) -> str:

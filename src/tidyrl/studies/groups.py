@@ -11,8 +11,8 @@ from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.requirements import shortfall, unmet
 from tidyrl.core.results import mean_reported
 from tidyrl.core.step import Array
+from tidyrl.runs.result import TRAINING_HASHES, Result, Status
 from tidyrl.studies.problems import Problem
-from tidyrl.studies.results import TRAINING_HASHES, Result, Status
 from tidyrl.support.nested import as_typed
 
 Split: TypeAlias = Literal["validation", "test"]
@@ -50,7 +50,10 @@ class Group:
         return float(np.mean(rates)) if rates else 0.0
 
     def scores(self, split: Split) -> Array:
-        """One for each seed that has one. Runs that share a seed, as under --by, are averaged."""
+        """A score for each seed that has one.
+
+        Runs that share a seed, as under --by, are averaged.
+        """
         by_seed = defaultdict(list)
         for run in self.runs:
             if (score := getattr(run, split).get(self.problem.metric)) is not None:
@@ -71,7 +74,7 @@ class Group:
         return all(metric in run.test for run in self.runs if metric in run.validation)
 
     def required_means(self, split: Split) -> dict[str, float]:
-        """Over its runs, of each required result that all of them have in every episode."""
+        """The mean over its runs of each required result that all of them have in every episode."""
         runs, means = self.that_are("finished"), {}
         for name in (requirement.name for requirement in self.problem.requirements):
             values = [getattr(run, split).get(name) for run in runs if not run.missing_rate(name)]
@@ -84,7 +87,10 @@ class Group:
         return unmet(self.problem.requirements, self.required_means(split))
 
     def standing(self) -> tuple[float, float, float, float]:
-        """Lower is better. From the worst: to fail, to lack a number, to miss a requirement."""
+        """What ranks the group.
+
+        Lower is better. From the worst: to fail, to lack a number, to miss a requirement.
+        """
         scores = self.problem.sign * self.scores("validation")
         failed = len(self.that_are("failed")) / len(self.runs)
         missed_by = shortfall(self.problem.requirements, self.required_means("validation"))
@@ -147,12 +153,12 @@ def _groups_of(problem: Problem, shown: Sequence[str], pooled: bool) -> list[Gro
 
 
 def _label(settings: Mapping[str, Any]) -> str:
-    """An experiment goes by its name alone."""
+    """A group's label. An experiment goes by its name alone."""
     return as_typed(settings).removeprefix("experiment=")
 
 
 def _without_repeats(runs: Sequence[Result]) -> list[Result]:
-    """Of runs that are alike in settings and seed, the last counts."""
+    """Keep only the last of any runs that are alike in settings and seed."""
     keys = ["seed", *_varying(runs)]
     return list({_spelt(_pick(run, keys)): run for run in runs}.values())
 

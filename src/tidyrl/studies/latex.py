@@ -14,7 +14,10 @@ _ESCAPES = str.maketrans(
 
 
 def latex_table(study: Study, results: Sequence[Row], aggregate: Sequence[Row]) -> str:
-    """Of the test scores if every run has one. A figure is bold only where its group is ahead."""
+    """The study's table in LaTeX.
+
+    Of the test scores if every run has one. A figure is bold only where its group is ahead.
+    """
     is_tested = all("test" in ranking.verdicts for ranking in study.rankings)
     split: Split = "test" if is_tested else "validation"
     prefix = "test_" if is_tested else ""
@@ -60,7 +63,9 @@ def _cell(row: Row, name: str, is_ahead: bool) -> str:
 
 
 def _text(text: str) -> str:
-    """In braces, since a row that began with [ or * would be read as an option of the last."""
+    """Escape a text, in braces, since a row that began with [ or * would be an option
+    of the last.
+    """
     return f"{{{text.translate(_ESCAPES)}}}"
 
 

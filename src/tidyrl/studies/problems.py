@@ -4,20 +4,15 @@ A problem is the env, the data, the score and the requirements of validation and
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from tidyrl import builtin
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.requirements import Requirement, requirements_of, shortfall
-from tidyrl.envs.config import EnvConfig
-from tidyrl.studies.results import PROBLEM_HASHES, Result
-from tidyrl.support.nested import as_typed, flatten, to_json
-from tidyrl.support.plugins import load_named
-
-REQUIRE = "train.require"
+from tidyrl.provenance.problem import REQUIRE, problem_settings, task_name
+from tidyrl.runs.result import PROBLEM_HASHES, Result
+from tidyrl.support.nested import as_typed
 
 
 @dataclass(eq=False)
@@ -49,35 +44,20 @@ class Problem:
         return any(self.metric in run.validation for run in self.runs)
 
     def standing(self, run: Result) -> tuple[bool, float, float, float]:
-        """Lower is better. To lack a number or to miss a requirement is worse than any score."""
+        """What ranks a run.
+
+        Lower is better. To lack a number or to miss a requirement is worse than any score.
+        """
         score = self.sign * run.validation.get(self.metric, 0)
         missed_by = shortfall(self.requirements, run.validation)
         return run.status != "finished", run.missing_rate(self.metric), missed_by, -score
 
 
-def problem_settings(settings: Mapping[str, Any], score: str) -> dict[str, Any]:
-    """Those of a run's settings that decide this score in validation and test.
-
-    Defaults are left out, so that a key which a later release adds makes no new problem.
-    """
-    env = {k.removeprefix("env."): v for k, v in settings.items() if k.startswith("env.")}
-    config, defaults = _config_of(str(env.get("kind")), "id" in env)
-    deciding = config.problem_settings(env, score.removeprefix("-"))
-    own = {f"env.{k}": v for k, v in deciding.items() if k not in defaults or v != defaults[k]}
-    return own | ({REQUIRE: sorted(required)} if (required := settings.get(REQUIRE)) else {})
-
-
-@cache
-def _config_of(kind: str, has_id: bool) -> tuple[type[EnvConfig], dict[str, Any]]:
-    """A user's task is never imported, so it counts as the kind of ours that it looks like."""
-    ours = builtin.TASKS.get(kind) or (builtin.TASKS["gym"] if has_id else None)
-    config = load_named(ours.config, "env.kind") if ours else EnvConfig
-    defaults = flatten(to_json(asdict(config())))
-    return config, {key: value for key, value in defaults.items() if key != "kind"}
-
-
 def split_into_problems(results: Sequence[Result], same: Collection[str] = ()) -> list[Problem]:
-    """`same` has the keys that the user knows to leave the problem as it is."""
+    """Sort runs into problems.
+
+    `same` has the keys that the user knows to leave the problem as it is.
+    """
     known = {key for run in results for key in run.settings} | set(PROBLEM_HASHES)
     for key in same:
         if key not in known:
@@ -107,7 +87,7 @@ def split_into_problems(results: Sequence[Result], same: Collection[str] = ()) -
 
 
 def _give_names(problems: Sequence[Problem]) -> None:
-    """Each goes by its task, and by what sets it apart from the others of that task."""
+    """Name each problem by its task, and by what sets it apart from the others of that task."""
     tasks = [task_name(problem.runs[0].settings) for problem in problems]
     for problem, task in zip(problems, tasks, strict=True):
         namesakes = [other for other, name in zip(problems, tasks, strict=True) if name == task]
@@ -118,7 +98,7 @@ def _give_names(problems: Sequence[Problem]) -> None:
         ]
         own = traits[namesakes.index(problem)]
         apart = {k: v for k, v in own.items() if any(other[k] != v for other in traits)}
-        alike = [other for other, each in zip(namesakes, traits, strict=True) if each == own]
+        alike = [other for other, theirs in zip(namesakes, traits, strict=True) if theirs == own]
         for key, hash_ in problem.hashes.items():
             if any(other.hashes.get(key) != hash_ for other in alike):
                 apart[key] = hash_
@@ -129,9 +109,3 @@ def _give_names(problems: Sequence[Problem]) -> None:
         seen[problem.name] += 1
         if seen[problem.name] > 1:
             problem.name += f" ({seen[problem.name]})"
-
-
-def task_name(settings: Mapping[str, Any]) -> str:
-    """A task that takes any env, as `gym` does, goes by its env. The settings are by dotted key."""
-    is_general = settings.get("task") == settings.get("env.kind")
-    return str((is_general and settings.get("env.id")) or settings.get("task"))

@@ -84,7 +84,10 @@ class Report:
 
 
 def in_words(verdicts: Mapping[Split, Verdict]) -> list[str]:
-    """The test's verdict is left out where it would only repeat that there is none."""
+    """The verdicts in words.
+
+    The test's is left out where it would only repeat that there is none.
+    """
     chosen, tested = verdicts["validation"], verdicts.get("test")
     if tested is None or (tested.text == chosen.text and chosen.p is None):
         return [chosen.text]
@@ -92,7 +95,7 @@ def in_words(verdicts: Mapping[Split, Verdict]) -> list[str]:
 
 
 def _saved(figure: Figure, kind: str) -> bytes:
-    """With no date and no random ids, so that the same study gives the same files."""
+    """Save a figure with no date and no random ids, so that the same study gives the same files."""
     file, date = io.BytesIO(), {"pdf": "CreationDate", "svg": "Date"}[kind]
     # Publishers refuse Type 3 fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "tidyrl"}):

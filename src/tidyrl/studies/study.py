@@ -9,10 +9,11 @@ import numpy as np
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.results import MISSING_RATE, check_ranks_runs
 from tidyrl.core.step import Array
+from tidyrl.provenance.problem import problem_settings
+from tidyrl.runs.result import Result
 from tidyrl.studies.aggregate import interquartile_mean
 from tidyrl.studies.groups import Group, Split, group_runs, without_superseded
-from tidyrl.studies.problems import Problem, problem_settings, split_into_problems
-from tidyrl.studies.results import Result
+from tidyrl.studies.problems import Problem, split_into_problems
 from tidyrl.studies.verdicts import Contender, Verdict, levels, verdict
 from tidyrl.support.nested import as_typed
 
@@ -84,7 +85,10 @@ def study_of(
 def problems_of(
     results: Sequence[Result], metric: str | None = None, same: Sequence[str] = ()
 ) -> list[Problem]:
-    """By default each run's score is the one that picked its checkpoint."""
+    """Sort runs into problems.
+
+    By default each run's score is the one that picked its checkpoint.
+    """
     if not (finished := [run for run in results if run.status == "finished"]):
         raise UserError("None of these runs has finished, so there is nothing to compare.")
     if metric:
@@ -96,7 +100,7 @@ def problems_of(
         own_returns[_env_of(run)].add(run.validation.get("return"))
 
     def score_of(run: Result) -> str | None:
-        """Wrappers give the score only for as long as the env's own return never varies."""
+        """A run's score. Wrappers give it only for as long as the env's own return never varies."""
         if run.scored_by_wrappers and len(own_returns[_env_of(run)]) > 1:
             return "return"
         return run.score or run.settings.get("train.best_by")
@@ -121,7 +125,10 @@ def _validated_by_all(finished: Sequence[Result], metric: str) -> str:
 
 
 def _verdicts(ranked: Sequence[Sequence[Group]], level: float) -> dict[Split, Verdict]:
-    """`ranked` has each contender's groups. The test's verdict is on validation's choice."""
+    """The verdicts on validation and on test.
+
+    `ranked` has each contender's groups. The test's verdict is on validation's choice.
+    """
     is_tested = all(group.is_tested for groups in ranked for group in groups)
     splits: list[Split] = ["validation", "test"] if is_tested else ["validation"]
     return {
@@ -185,7 +192,7 @@ def _set_references(rankings: Sequence[Ranking], given: References | None) -> st
 
 
 def _methods(rankings: Sequence[Ranking]) -> tuple[list[Method], list[str]]:
-    """Best first, and a line for each that lacks a problem."""
+    """The methods, best first, and a line for each that lacks a problem."""
     tables = [{group.label: group for group in ranking.groups} for ranking in rankings]
     methods, left_out = [], []
     for label in dict.fromkeys(label for table in tables for label in table):
@@ -215,7 +222,7 @@ def _methods(rankings: Sequence[Ranking]) -> tuple[list[Method], list[str]]:
 
 
 def _normalised(scores: Array, zero: float, one: float) -> Array:
-    """Where all runs score the same, each is the best."""
+    """Scale the scores from 0 to 1. Where all runs score the same, each is the best."""
     return (scores - zero) / (one - zero) if one != zero else np.ones_like(scores)
 
 

@@ -51,7 +51,7 @@ def _cells(theirs: Path, ours: Path) -> Iterator[str]:
 
 
 def _is_same(cell: str, right: str) -> bool:
-    """Another machine may round an interval's last digits differently."""
+    """Whether a cell is right. Another machine may round an interval's last digits differently."""
     try:
         return cell == right or math.isclose(float(cell), float(right), rel_tol=1e-11)
     except ValueError:

@@ -99,7 +99,7 @@ def _varied(settings: Mapping[str, Any]) -> Row:
 
 
 def _counts(groups: Sequence[Group]) -> Row:
-    """`seeds` counts those that finished."""
+    """The columns that count runs. `seeds` counts those that finished."""
     return {
         "seeds": sum(len({run.seed for run in group.that_are("finished")}) for group in groups),
         "failed": sum(len(group.that_are("failed")) for group in groups),
@@ -167,7 +167,7 @@ def _table(columns: Mapping[str, list[str]]) -> Table:
 
 
 def estimate(row: Row, name: str, digits: int = 4) -> str:
-    """With its interval, or else with the range of its seeds."""
+    """A figure with its interval, or else with the range of its seeds."""
     if name not in row:
         return "-"
     text = readable(row[name], digits)

@@ -36,12 +36,17 @@ class Trial:
 
     @property
     def rank(self) -> tuple[Any, ...]:
-        """Higher is better. To go further is better than any score, and a tie goes to the first."""
+        """What ranks the trial.
+
+        Higher is better. To go further is better than any score, and a tie goes to the first.
+        """
         return not self.has_failed, len(self.standings), self.standings[-1], -self.number
 
 
 def best_third(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that go on from a rung: two at the least, and all if it has told none from another."""
+    """The trials that go on from a rung: two at the least, and all if it has told none from
+    another.
+    """
     sound = [trial for trial in trials if not trial.has_failed]
     if len({trial.standings[-1] for trial in sound}) == 1:
         return sound
@@ -91,7 +96,10 @@ class Trials:
         self._study.add_trials(self._to_optuna(trial) for trial in trials if trial.number >= stored)
 
     def _to_optuna(self, trial: Trial) -> FrozenTrial:
-        """A failed trial counts as the worst of those stopped, so that the sampler avoids it."""
+        """A trial's value for Optuna.
+
+        A failed trial counts as the worst of those stopped, so that the sampler avoids it.
+        """
         scores = [-math.inf if any(standing[:2]) else standing[-1] for standing in trial.standings]
         return create_trial(
             state=TrialState.COMPLETE if trial.is_complete else TrialState.PRUNED,
@@ -132,7 +140,7 @@ def _count(values: Any) -> float:
 
 
 def _rounded(value: Any, values: BaseDistribution) -> Any:
-    """With no more digits than it takes to tell a few thousand values of the interval apart."""
+    """Round a value to as few digits as tell a few thousand values of the interval apart."""
     if not isinstance(values, FloatDistribution) or values.single():
         return value
     width = values.high - values.low

@@ -47,32 +47,36 @@ class _Lead(NamedTuple):
 
 
 def levels(problems: int) -> tuple[float, float]:
-    """For each problem's verdict and for the one across them, which share a study's 5%."""
+    """The levels of each problem's verdict and of the one across them, which share a study's 5%."""
     return (LEVEL, 0.0) if problems == 1 else (LEVEL / 2 / problems, LEVEL / 2)
 
 
 def verdict(ranked: Sequence[Contender], level: float) -> Verdict:
-    """On the first of them."""
-    flaws = [f"{each.label} {each.flaw}, so it ranks last." for each in ranked if each.flaw]
-    sound = [each for each in ranked if not each.flaw]
+    """Say whether the first contender is ahead of the others."""
+    flaws = [
+        f"{entrant.label} {entrant.flaw}, so it ranks last." for entrant in ranked if entrant.flaw
+    ]
+    sound = [entrant for entrant in ranked if not entrant.flaw]
     if len(ranked) == 1 and not sound:
         return Verdict(f"There is nothing to rank. This setting {ranked[0].flaw}.")
     if not sound:
-        said = "; ".join(f"{each.label} {each.flaw}" for each in ranked)
+        said = "; ".join(f"{entrant.label} {entrant.flaw}" for entrant in ranked)
         return Verdict(f"No group can be ranked on its scores: {said}.")
     if len(sound) == 1 and flaws:
         return Verdict(" ".join([f"Only {sound[0].label} can be ranked on its scores.", *flaws]))
     text, winner, p = _among(sound, level)
-    if missing := sum(each.missing for each in sound):
+    if missing := sum(entrant.missing for entrant in sound):
         text += f" With {missing} of the runs missing, that holds only if they were lost by chance."
     return Verdict(" ".join([text, *flaws]), winner, p)
 
 
 def _among(ranked: Sequence[Contender], level: float) -> Verdict:
     leader, *rivals = ranked
-    if unfinished := sum(each.unfinished for each in ranked):
+    if unfinished := sum(entrant.unfinished for entrant in ranked):
         return Verdict(f"It is open, with {unfinished} of the runs unfinished.")
-    if (fewest := min(len(values) for each in ranked for values in each.scores)) < FEWEST_SEEDS:
+    if (
+        fewest := min(len(values) for entrant in ranked for values in entrant.scores)
+    ) < FEWEST_SEEDS:
         return Verdict(
             f"Too few seeds to tell: {fewest}, where at least {FEWEST_SEEDS} a group are needed."
         )

@@ -1,7 +1,7 @@
 """Messages for the person at the terminal."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from threading import Event
 
@@ -31,9 +31,16 @@ def warn(message: str) -> None:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For a process whose messages another one gives too."""
+    """Print no messages in this block, for a process whose messages another one gives too."""
     _silent.set()
     try:
         yield
     finally:
         _silent.clear()
+
+
+def show(sections: Mapping[str, Sequence[str]]) -> None:
+    """Print each section's lines beside its title."""
+    for title, lines in sections.items():
+        for number, line in enumerate(lines):
+            say(f"{'' if number else title:<14}{line}")

@@ -19,12 +19,12 @@ _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 def cores_at_hand() -> int:
     shares = (os.environ.get(name, "").partition(",")[0] for name in SHARES)
-    return min([_usable(), *(int(each) for each in shares if each.isdecimal() and int(each))])
+    return min([_usable(), *(int(share) for share in shares if share.isdecimal() and int(share))])
 
 
 @cache
 def _usable() -> int:
-    """loky knows the process's affinity, and its cgroup's quota."""
+    """The usable cores. loky knows the process's affinity, and its cgroup's quota."""
     from joblib import cpu_count
 
     return int(cpu_count())
@@ -32,7 +32,7 @@ def _usable() -> int:
 
 @contextmanager
 def thread_setting(threads: int | None) -> Iterator[None]:
-    """Within this block, every new ThreadChooser takes this count. With None, it chooses."""
+    """Give every ThreadChooser that is made in this block this count. With None, it chooses."""
     token = _threads.set(threads)
     try:
         yield
@@ -41,13 +41,13 @@ def thread_setting(threads: int | None) -> Iterator[None]:
 
 
 class ThreadChooser:
-    """For work whose result does not depend on its threads: the count that has been quickest.
+    """Chooses the thread count that has been quickest, for work whose result does not depend on it.
 
     It keeps trying the others now and then, since a neighbour may come or go.
     """
 
     def __init__(self, most: int, threads: int | None = None) -> None:
-        """`most` is how many the work can keep busy."""
+        """`most` is how many threads the work can keep busy."""
         threads = threads or _threads.get()
         most = min(most, threads or cores_at_hand())
         fewer = () if threads else (2**power for power in range(most.bit_length()))
@@ -57,10 +57,15 @@ class ThreadChooser:
         self.spent, self.tries = 0.0, dict.fromkeys(self.counts, 0)
 
     def choose(self) -> int:
-        """Call `done` after the work."""
+        """Choose a count for the next piece of work. Call `done` after it."""
         best = min(self.counts, key=self.pace.__getitem__)
-        due = (each for each in self.counts if self.lost[each] < _EXPLORING * self.spent)
-        self.best, self.chosen = best, next((each for each in due if each != best), best)
+        due = (
+            candidate for candidate in self.counts if self.lost[candidate] < _EXPLORING * self.spent
+        )
+        self.best, self.chosen = (
+            best,
+            next((candidate for candidate in due if candidate != best), best),
+        )
         self.started = perf_counter()
         return self.chosen
 

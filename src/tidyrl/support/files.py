@@ -34,7 +34,7 @@ def digest(value: Any) -> str:
 
 
 def relative_path(path: str | Path, start: str | Path = ".") -> str:
-    """With forward slashes. On another of Windows' drives there is none, so it stays absolute."""
+    """A relative path with forward slashes. On another of Windows' drives it stays absolute."""
     try:
         return Path(os.path.relpath(path, start)).as_posix()
     except ValueError:
@@ -54,7 +54,10 @@ def move(source: Path, target: Path) -> Path:
 
 
 def is_plain_file(path: Path) -> bool:
-    """A link could lead to any file of the user's, so only DVC's links to its cache count."""
+    """Whether it is a file and no link, but for DVC's to its cache.
+
+    Another could lead to any file.
+    """
     return path.is_file() and (
         not path.is_symlink() or bool(_IN_DVC_CACHE.search(path.resolve().as_posix()))
     )
@@ -78,7 +81,7 @@ def hash_folder(folder: Path) -> dict[str, str]:
 
 
 def copy_files(source: Path, target: Path, names: Iterable[str]) -> None:
-    """The copies can be written to, even where DVC has made the originals read-only."""
+    """Copy files. The copies can be written to, even where DVC has made the originals read-only."""
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)
@@ -113,7 +116,7 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
 
 
 def remove_folder(folder: Path) -> None:
-    """No half-removed folder is ever left under its own name."""
+    """Remove a folder, so that no half-removed one is ever left under its own name."""
     doomed = folder.with_name(f"{folder.name}.removed")
     shutil.rmtree(doomed, ignore_errors=True)
     if folder.exists():

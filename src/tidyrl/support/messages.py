@@ -9,7 +9,9 @@ import numpy as np
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """numpy's own way to pickle a small array takes several times as long."""
+        """Pickle a plain array by its bytes. numpy's own way takes several times as long for a
+        small one.
+        """
         if type(value) is np.ndarray and value.dtype.kind in "biuf":
             return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
         return NotImplemented

@@ -51,7 +51,7 @@ def as_typed(settings: Mapping[str, Any]) -> str:
 
 def typed_value(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{typed_value(each)}" for key, each in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{typed_value(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(typed_value, value))}]"
     if isinstance(value, bool | None):
@@ -64,22 +64,22 @@ def texts_in(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]
     if isinstance(value, str):
         yield ".".join(path), value
     elif isinstance(value, Mapping):
-        for key, each in value.items():
-            yield from texts_in(each, (*path, str(key)))
+        for key, item in value.items():
+            yield from texts_in(item, (*path, str(key)))
     elif isinstance(value, list | tuple):
-        for each in value:
-            yield from texts_in(each, path)
+        for item in value:
+            yield from texts_in(item, path)
 
 
 def with_keys(value: Any, change: Callable[[Any], Any]) -> Any:
     """A copy in which every key, at any depth, has been through `change`."""
     if isinstance(value, Mapping):
-        return {change(key): with_keys(each, change) for key, each in value.items()}
-    return [with_keys(each, change) for each in value] if isinstance(value, list | tuple) else value
+        return {change(key): with_keys(item, change) for key, item in value.items()}
+    return [with_keys(item, change) for item in value] if isinstance(value, list | tuple) else value
 
 
 def spell_keys(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """With text for every key, from which `from_json` gets back the type that it had."""
+    """Give every key as text, from which `from_json` gets back the type that it had."""
 
     def spelt(key: Any) -> str:
         plain = isinstance(key, str) and not (

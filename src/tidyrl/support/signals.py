@@ -45,7 +45,10 @@ def default_in_children(stops: Sequence[signal.Signals], when: Callable[[], bool
 
 @cache
 def _let_children_be_terminated() -> None:
-    """An env ends a process of its own with SIGTERM, and then waits for it."""
+    """Let SIGTERM end forked children.
+
+    An env ends a process of its own that way, and waits for it.
+    """
 
     def is_deferred() -> bool:
         return getattr(signal.getsignal(signal.SIGTERM), "__module__", None) == __name__
@@ -55,7 +58,9 @@ def _let_children_be_terminated() -> None:
 
 @contextmanager
 def deferred_signals() -> Iterator[list[signal.Signals]]:
-    """Yields the list of stop signals that have arrived. A third one acts at once.
+    """Put stop signals off, and yield the list of those that have arrived.
+
+    A third Ctrl-C acts at once.
 
     A second is common without any impatience: the terminal sends one, and DVC or make another.
     """
@@ -81,7 +86,7 @@ def deferred_signals() -> Iterator[list[signal.Signals]]:
 
 @contextmanager
 def before_termination(last_act: Callable[[], None]) -> Iterator[None]:
-    """SIGTERM ends the process as it always does, but only after `last_act`."""
+    """Call `last_act` before SIGTERM ends the process, during this block."""
 
     def terminate(number: int, frame: FrameType | None) -> None:
         signal.signal(number, signal.SIG_DFL)
@@ -96,7 +101,10 @@ def before_termination(last_act: Callable[[], None]) -> Iterator[None]:
 
 
 def signal_main_thread(number: signal.Signals) -> None:
-    """On Windows this wakes no call that waits, and `os.kill` would run no handler at all."""
+    """Send a signal to the main thread.
+
+    On Windows this wakes no call that waits, and `os.kill` would run no handler at all.
+    """
     if sys.platform == "win32":
         signal.raise_signal(number)
     else:

@@ -13,7 +13,6 @@ from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
 from tidyrl.support.files import hash_file, sha256, write_atomically
 from tidyrl.support.nested import from_json, spell_keys
-from tidyrl.support.pieces import Piece, piece_file
 
 WEIGHTS_FILE = "weights.safetensors"
 _ARRAYS_FILE = "state.safetensors"
@@ -21,33 +20,58 @@ _TREE_FILE = "state.json"
 STATE_FILES = (WEIGHTS_FILE, _ARRAYS_FILE, _TREE_FILE)
 
 
+class BufferChunk:
+    """Arrays of a large state, such as a replay buffer, that no longer change.
+
+    Its file is named by its hash. So a run's checkpoints share it, and a state that names it
+    vouches for what it holds. It holds no copy of the arrays, but a way to `read` them.
+    """
+
+    def __init__(self, read: Callable[[], dict[str, Array]], sha256: str | None = None) -> None:
+        """The hash is known once it has been stored."""
+        self.read, self.sha256 = read, sha256
+        # The size and the times of its file, when that was last known to be whole.
+        self.stat: tuple[int, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the arrays themselves, which another rank needs."""
+        return BufferChunk, (self.read().copy, self.sha256)
+
+
+def chunk_file(folder: Path, sha256: str) -> Path:
+    return folder / f"{sha256}.safetensors"
+
+
 def save_state(
-    folder: Path, weights: dict[str, Array], state: State, pieces: Path | None = None
+    folder: Path, weights: dict[str, Array], state: State, chunks: Path | None = None
 ) -> None:
-    """`pieces` is the folder for the state's pieces, if they are not to lie beside it."""
-    tree, arrays = encode_state(state, partial(_store, pieces or folder))
+    """Write the weights and the state.
+
+    `chunks` is the folder for buffer chunks, if not beside them.
+    """
+    tree, arrays = encode_state(state, partial(_store, chunks or folder))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _TREE_FILE).write_text(tree, encoding="utf-8")
     (folder / _ARRAYS_FILE).write_bytes(encode_arrays(arrays))
     (folder / WEIGHTS_FILE).write_bytes(encode_arrays(weights))
 
 
-def store_pieces(folder: Path, state: State) -> None:
+def store_chunks(folder: Path, state: State) -> None:
     encode_state(state, partial(_store, folder))
 
 
-def _store(folder: Path, piece: Piece) -> str:
+def _store(folder: Path, chunk: BufferChunk) -> str:
     """Write it, unless its file is whole. That is read only if something has touched it."""
-    if not (piece.sha256 and _is_whole(piece_file(folder, piece.sha256), piece)):
-        piece.sha256 = sha256(data := encode_arrays(piece.read()))
+    if not (chunk.sha256 and _is_whole(chunk_file(folder, chunk.sha256), chunk)):
+        chunk.sha256 = sha256(data := encode_arrays(chunk.read()))
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(piece_file(folder, piece.sha256), data)
-    piece.stat = _stat(piece_file(folder, piece.sha256))
-    return piece.sha256
+        write_atomically(chunk_file(folder, chunk.sha256), data)
+    chunk.stat = _stat(chunk_file(folder, chunk.sha256))
+    return chunk.sha256
 
 
-def _is_whole(path: Path, piece: Piece) -> bool:
-    return path.exists() and (_stat(path) == piece.stat or hash_file(path) == piece.sha256)
+def _is_whole(path: Path, chunk: BufferChunk) -> bool:
+    return path.exists() and (_stat(path) == chunk.stat or hash_file(path) == chunk.sha256)
 
 
 def _stat(path: Path) -> tuple[int, ...]:
@@ -55,20 +79,20 @@ def _stat(path: Path) -> tuple[int, ...]:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def pieces_named(folder: Path) -> list[str]:
-    """Their hashes. A damaged state names as many as can still be made out."""
+def chunks_named(folder: Path) -> list[str]:
+    """The hashes of a state's chunks. A damaged state names as many as can still be made out."""
     text = (folder / _TREE_FILE).read_bytes() if (folder / _TREE_FILE).is_file() else b""
-    return [each.decode() for each in re.findall(rb'\{"\$piece": "([0-9a-f]{64})"\}', text)]
+    return [name.decode() for name in re.findall(rb'\{"\$piece": "([0-9a-f]{64})"\}', text)]
 
 
 def encode_state(
-    state: State, store: Callable[[Piece], str] = lambda _: ""
+    state: State, store: Callable[[BufferChunk], str] = lambda _: ""
 ) -> tuple[str, dict[str, Array]]:
-    """As JSON, in which a mark stands for each of the arrays and pieces."""
+    """Encode a state as JSON, in which a mark stands for each array and each chunk."""
     arrays: dict[str, Array] = {}
 
     def set_aside(value: Any) -> dict[str, str]:
-        if isinstance(value, Piece):
+        if isinstance(value, BufferChunk):
             return {"$piece": store(value)}
         mark = "$scalar" if isinstance(value, np.generic) else "$array"
         place = {"on": "gpu"} if getattr(value, "is_cuda", False) else {}
@@ -86,10 +110,10 @@ def load_weights(folder: Path) -> dict[str, Array]:
     return _read_arrays(folder / WEIGHTS_FILE)
 
 
-def load_state(folder: Path, pieces: Path | None = None, gpu: Any = "cpu") -> State:
-    """`gpu` is the device for the tensors that were on a GPU."""
+def load_state(folder: Path, chunks: Path | None = None, gpu: Any = "cpu") -> State:
+    """Read a state. `gpu` is the device for the tensors that were on a GPU."""
     arrays = _read_arrays(folder / _ARRAYS_FILE)
-    files = {name: piece_file(pieces or folder, name) for name in pieces_named(folder)}
+    files = {name: chunk_file(chunks or folder, name) for name in chunks_named(folder)}
 
     def put_back(node: dict[str, Any]) -> Any:
         if "$tensor" in node:
@@ -97,7 +121,7 @@ def load_state(folder: Path, pieces: Path | None = None, gpu: Any = "cpu") -> St
 
             return torch.from_numpy(arrays[node["$tensor"]]).to(gpu if "on" in node else "cpu")
         if "$piece" in node:
-            return Piece(partial(_read_arrays, files[node["$piece"]]), node["$piece"])
+            return BufferChunk(partial(_read_arrays, files[node["$piece"]]), node["$piece"])
         if "$scalar" in node:
             return arrays[node["$scalar"]][()]
         return arrays[node["$array"]] if "$array" in node else node

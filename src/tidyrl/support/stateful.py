@@ -37,7 +37,10 @@ class Stateful:
 
 
 def _restored(saved: Any, present: Any) -> Any:
-    """A tensor goes to the device of the one that it replaces, if it replaces one."""
+    """A saved value, ready for use.
+
+    A tensor goes to the device of the one that it replaces, if it replaces one.
+    """
     if hasattr(saved, "detach") and hasattr(present, "detach"):
         if present.requires_grad:  # An optimiser holds this very object.
             present.data.copy_(saved)
@@ -84,7 +87,9 @@ class StateWatch:
         return [f"{self.name}.{name}" for name in marks if marks[name] != self.at_start[name]]
 
     def _marks(self) -> dict[str, str]:
-        """Enough to tell that a number, an array or a collection has changed."""
+        """Marks of the object's state: enough to tell that a number, an array or a collection has
+        changed.
+        """
         parts = {name: getattr(self.owner, name, None) for name in self.unsaved}
         sizes = {name: length_hint(part) for name, part in parts.items()}
         return {name: f"{sizes[name]} {reprlib.repr(part)}" for name, part in parts.items()}

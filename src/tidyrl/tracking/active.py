@@ -9,7 +9,7 @@ from tidyrl.support.startup import environment_variable
 
 @contextmanager
 def under_active_run() -> Iterator[dict[str, str]]:
-    """Within this block the active run's experiment is ours. Yields a child's tags."""
+    """Use the caller's active run's experiment in this block. Yields the tags of a child run."""
     mlflow = sys.modules.get("mlflow")  # Without it, nobody has started a run.
     if mlflow is None or (active := mlflow.active_run()) is None:
         yield {}

@@ -9,13 +9,14 @@ from typing import Any
 
 from mlflow.entities import Metric, Run
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
-from tidyrl.checkpoints.run_folder import Provenance
 from tidyrl.provenance.identity import identity_of
+from tidyrl.runs import migrations
+from tidyrl.runs.checkpoint import Checkpoint
+from tidyrl.runs.run_spec import RunSpec
 from tidyrl.support.files import read_json
 from tidyrl.support.nested import flatten
 from tidyrl.tracking.errors import tracking_errors
-from tidyrl.tracking.homes import home_of
+from tidyrl.tracking.mlflow_runs import mlflow_run_for
 from tidyrl.tracking.run_results import log_model_scores
 from tidyrl.tracking.store import Store, safe_name
 
@@ -30,7 +31,7 @@ def log_evaluation(
     files: Sequence[str],
     plain: bool,
 ) -> None:
-    """Each evaluation is a child run, because a run's params cannot change.
+    """Log an evaluation as a child run, because a run's params cannot change.
 
     A `plain` one is greedy play on the unchanged test split.
     """
@@ -40,7 +41,7 @@ def log_evaluation(
         if checkpoint and settings["policy"]:  # The checkpoint lent its env, and did not play.
             tags["tidyrl.env_of_run"] = checkpoint.run_id
         elif checkpoint:
-            home = store.client.get_run(home_of(store, checkpoint))
+            home = store.client.get_run(mlflow_run_for(store, checkpoint))
             name, step, prefix = f"evaluate {home.info.run_name}", checkpoint.step, "evaluation"
             tags |= {
                 "mlflow.parentRunId": home.info.run_id,
@@ -63,7 +64,7 @@ def _show_on_run(
     metrics: Mapping[str, Any],
     replay: Path | None,
 ) -> None:
-    """A training run shows its best checkpoint's replay and fullest test, as do its models."""
+    """Show the best checkpoint's replay and fullest test on the training run, and on its models."""
     run_id, best = run.info.run_id, json.loads(run.data.tags.get("tidyrl.best", "{}"))
     if best.get("weights_sha256") != checkpoint.weights_sha256:
         return
@@ -75,19 +76,17 @@ def _show_on_run(
         log_model_scores(store, run_id)
 
 
-def prefix_of(evaluation: Run) -> str:
-    """Of its metrics. `test/` is left to the training run, so that sorting lists each run once."""
-    return "evaluation/" if "evaluation/episodes" in evaluation.data.metrics else "test/"
-
-
 def fullness(evaluation: Run) -> tuple[float, int]:
-    """Of several evaluations, the one with the most episodes counts, and then the latest."""
-    episodes = evaluation.data.metrics.get(f"{prefix_of(evaluation)}episodes", 0)
+    """What ranks evaluations: the one with the most episodes counts, and then the latest."""
+    metrics = evaluation.data.metrics
+    episodes = metrics.get(f"{migrations.evaluation_prefix(metrics)}episodes", 0)
     return episodes, evaluation.info.start_time
 
 
 def fullest_test(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, str]]:
-    """Of its fullest plain evaluation, if any: metrics.json, and the UI's link to each plot."""
+    """The metrics.json of a checkpoint's fullest plain evaluation, and the UI's link to
+    each plot.
+    """
     store = Store()
     with tracking_errors(), tempfile.TemporaryDirectory() as folder:
         if (home := store.find(checkpoint.run_id)) is None:
@@ -104,7 +103,7 @@ def fullest_test(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, str]
             return {}, {}
         run_id = max(plain, key=fullness).info.run_id
         metrics = read_json(Path(store.client.download_artifacts(run_id, "metrics.json", folder)))
-        paths = [each.path for each in store.client.list_artifacts(run_id, "pictures")]
+        paths = [artifact.path for artifact in store.client.list_artifacts(run_id, "pictures")]
     return metrics, {Path(p).name: f"get-artifact?path={p}&run_uuid={run_id}" for p in paths}
 
 
@@ -133,7 +132,7 @@ def log_promotion(
             "tidyrl.pair": pair,
             "tidyrl.asked": json.dumps(asked),
             "mlflow.source.name": "tidyrl promote",
-            "mlflow.parentRunId": home_of(store, candidate),
+            "mlflow.parentRunId": mlflow_run_for(store, candidate),
             "mlflow.note.content": evidence["reason"],
         }
         metrics = _metrics("promotion", evidence["scores"], candidate.step)
@@ -145,28 +144,31 @@ def log_promotion(
 
 
 def log_reproduction(
-    record: Provenance,
+    run_spec: RunSpec,
     verdict: str,
     text: str,
     covered: Sequence[tuple[int, int]],
     asked: Mapping[str, Any],
     checker: Mapping[str, Any],
 ) -> None:
-    """Below the run, if the store has it. A folder that may be forged is never made into one."""
+    """Log a verdict below the run, if the store has it.
+
+    A folder that may be forged never becomes one.
+    """
     store = Store()
     with tracking_errors():
         tags = {
             "tidyrl.kind": "reproduce",
             "tidyrl.verdict": verdict,
-            "tidyrl.checked_run": record.run_id[:100],
-            "tidyrl.identity": identity_of(record).key,
+            "tidyrl.checked_run": run_spec.run_id[:100],
+            "tidyrl.identity": identity_of(run_spec).key,
             "tidyrl.covered": ", ".join(f"{first}-{last}" for first, last in covered) or "nothing",
             "mlflow.source.name": "tidyrl reproduce",
             **flatten(checker, "checker."),
         }
-        if record.checkpoints:
-            tags["tidyrl.checked_weights"] = record.checkpoints[-1]["weights_sha256"][:64]
-        if home := store.find(record.run_id):
+        if run_spec.checkpoints:
+            tags["tidyrl.checked_weights"] = run_spec.checkpoints[-1]["weights_sha256"][:64]
+        if home := store.find(run_spec.run_id):
             tags["mlflow.parentRunId"] = home.info.run_id
         run_id = store.create(f"reproduce: {verdict}", tags)
         store.describe(run_id, asked, {})
@@ -180,7 +182,7 @@ def log_exports(checkpoint: Checkpoint, out: Path, files: Sequence[str]) -> None
     store = Store()
     with tracking_errors():
         under = PurePosixPath(f"export/step-{checkpoint.step}")
-        _log_files(store, home_of(store, checkpoint), out, files, under)
+        _log_files(store, mlflow_run_for(store, checkpoint), out, files, under)
 
 
 def _metrics(prefix: str, figures: Mapping[str, Any], step: int) -> list[Metric]:
@@ -208,7 +210,7 @@ def _log_child(
 def _log_files(
     store: Store, run_id: str, out: Path, files: Sequence[str], under: PurePosixPath
 ) -> None:
-    """By name, because the user may keep files of their own beside these."""
+    """Log these files one by one, because the user may keep files of their own beside them."""
     for name in files:
         folder = (under / name).parent
         store.client.log_artifact(run_id, str(out / name), str(folder) if folder.parts else None)

@@ -26,7 +26,10 @@ _USED_LATER = ("mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc", "onnxr
 
 @contextmanager
 def client_beside() -> Iterator["RunClient | None"]:
-    """None if this process has imported MLflow already."""
+    """Start a client process for this block.
+
+    Yields None if this process has imported MLflow already.
+    """
     if "mlflow" in sys.modules:
         yield None
         return
@@ -38,7 +41,7 @@ def client_beside() -> Iterator["RunClient | None"]:
 
 
 class _ClientProcess:
-    """It has a RunClient's methods, and serves one call at a time."""
+    """A RunClient in another process, which serves one call at a time."""
 
     def __init__(self) -> None:
         # multiprocessing would fix its start method, which is for the user's env to choose.
@@ -51,7 +54,7 @@ class _ClientProcess:
         self._lock, self._is_idle = threading.Lock(), False
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        """The exchange has a thread, so that Ctrl-C leaves no answer unread."""
+        """Forward a method. The exchange has a thread, so that Ctrl-C leaves no answer unread."""
         return lambda *arguments: in_background(partial(self._call, method, arguments)).result()
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
@@ -78,7 +81,10 @@ class _ClientProcess:
 
 
 def _serve() -> None:
-    """Until the trainer is done or gone, even during a call. Signals are the trainer's."""
+    """Serve calls until the trainer is done or gone, even during a call.
+
+    Signals are the trainer's.
+    """
     for stop in STOP_SIGNALS:
         signal.signal(stop, signal.SIG_IGN)
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
@@ -97,7 +103,10 @@ def _serve() -> None:
 
 
 def _answer(call: Callable[[], Any], answers: IO[bytes]) -> None:
-    """A library's own exception would make the trainer import that library, so it goes as text."""
+    """Make a call, and send its result.
+
+    A library's own exception would make the trainer import that library, so it goes as text.
+    """
     try:
         answer = pickle.dumps((call(), None))
     except TidyError as error:

@@ -5,9 +5,9 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow.entities import Run
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
-from tidyrl.checkpoints.store import folders_in
 from tidyrl.core.errors import UserError
+from tidyrl.runs.checkpoint import Checkpoint
+from tidyrl.runs.store import folders_in
 from tidyrl.support.files import atomic_folder, hash_file
 from tidyrl.support.project import make_hidden_folder, project_root
 from tidyrl.support.state import WEIGHTS_FILE
@@ -31,16 +31,21 @@ def run_folder(run_id: str, key: str) -> Path:
 
 
 def registered_checkpoint(ref: str, key: str) -> Path:
-    """A version outlives its run's deletion in the UI, until `mlflow gc` removes the files."""
+    """Fetch a registered model's checkpoint.
+
+    A version outlives its run's deletion in the UI, until `mlflow gc` removes the files.
+    """
     store = Store()
     with tracking_errors():
         version = find_version(store, ref, key)
         run, weights = store.client.get_run(version.run_id), version.weights_sha256
         if WEIGHTS_TAG in run.data.tags:
             folder = _artifact(store, run, "train")
-            for each in (folder / "best", *folders_in(folder / "checkpoints")):
-                if (each / WEIGHTS_FILE).is_file() and hash_file(each / WEIGHTS_FILE) == weights:
-                    return each
+            for candidate in (folder / "best", *folders_in(folder / "checkpoints")):
+                if (candidate / WEIGHTS_FILE).is_file() and hash_file(
+                    candidate / WEIGHTS_FILE
+                ) == weights:
+                    return candidate
         if store.client.list_artifacts(run.info.run_id, artifact_of(weights)):
             folder = _artifact(store, run, artifact_of(weights))
             if Checkpoint.open(folder).weights_sha256 == weights:

@@ -23,7 +23,7 @@ class TrackingError(TidyError):
     def __str__(self) -> str:
         return (
             f"MLflow failed: {self.args[0]}\n"
-            "Mend the store (see MLFLOW_TRACKING_URI), then run the same command again."
+            "Fix the store (see MLFLOW_TRACKING_URI), then run the same command again."
         )
 
 
@@ -70,7 +70,9 @@ def without_passwords(text: str) -> str:
 
 
 def in_background(call: Callable[[], Any]) -> Future[Any]:
-    """Unlike an executor's, this thread does not keep the process from exiting."""
+    """Make a call in a thread which, unlike an executor's, does not keep the process
+    from exiting.
+    """
     future: Future[Any] = Future()
 
     def run() -> None:

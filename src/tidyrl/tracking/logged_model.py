@@ -10,12 +10,12 @@ import onnx
 from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
 from mlflow.models import Model, ModelSignature, infer_signature
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.core.step import Array
 from tidyrl.provenance import machine
+from tidyrl.runs.checkpoint import Checkpoint
 from tidyrl.support.files import sha256, write_files
 from tidyrl.tracking.errors import tracking_errors
-from tidyrl.tracking.homes import home_of
+from tidyrl.tracking.mlflow_runs import mlflow_run_for
 from tidyrl.tracking.run_results import log_model_scores
 from tidyrl.tracking.store import Store
 
@@ -34,7 +34,7 @@ def log_model(
     store = Store()
     client = store.client
     with tracking_errors():
-        run_id = home_of(store, checkpoint)
+        run_id = mlflow_run_for(store, checkpoint)
         experiment = client.get_run(run_id).info.experiment_id
         tags = {
             "tidyrl.onnx_sha256": sha256(graphs[0]),
@@ -75,7 +75,10 @@ def _save(
     outputs: Mapping[str, Array],
     about: Model,
 ) -> None:
-    """It has no schema of inputs, to which MLflow would round them before they could be checked."""
+    """Save an MLflow model.
+
+    It has no schema of inputs, to which MLflow would round them before they could be checked.
+    """
     requirements = machine.versions(["numpy", "onnx", "onnxruntime"])
     with warnings.catch_warnings(action="ignore"):
         mlflow.onnx.save_model(

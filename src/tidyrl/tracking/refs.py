@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tidyrl.checkpoints.checkpoint import MANIFEST, Checkpoint
-from tidyrl.checkpoints.output import Output
-from tidyrl.checkpoints.run_folder import RECORD, RunFolder, homes_of, run_around
 from tidyrl.core.errors import UserError
+from tidyrl.runs.checkpoint import MANIFEST, Checkpoint
+from tidyrl.runs.output import Output
+from tidyrl.runs.run_folder import RECORD, RunFolder, homes_of, run_around
 
 
 class Found(NamedTuple):
@@ -30,7 +30,10 @@ def is_registered(ref: str) -> bool:
 
 
 def find_checkpoint(ref: str, key: str, which: str = "best") -> Found:
-    """`which` is the checkpoint that a whole run stands for; `key` is for error messages."""
+    """Open the checkpoint that `ref` names.
+
+    `which` is the checkpoint that a whole run stands for; `key` is for error messages.
+    """
     folder = _folder(ref, key)
     run = run_around(folder)
     if run and run.path == folder:
@@ -64,7 +67,10 @@ def _folder(ref: str, key: str) -> Path:
 
 
 def _refuse_foreign_model(path: Path, key: str) -> None:
-    """Loading one would run its pickles. Stable-Baselines3 lets its users leave .zip out."""
+    """Refuse a model of Stable-Baselines3.
+
+    Loading one would run its pickles. Stable-Baselines3 lets its users leave .zip out.
+    """
     file = path if path.exists() else Path(f"{path}.zip")
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
         if "_stable_baselines3_version" in archive.namelist():

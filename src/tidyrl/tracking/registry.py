@@ -15,11 +15,11 @@ from mlflow.entities import LoggedModel
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
 from tidyrl.core.errors import UserError
+from tidyrl.runs.checkpoint import Checkpoint
 from tidyrl.support.startup import environment_variable
 from tidyrl.tracking.errors import tracking_errors
-from tidyrl.tracking.homes import home_of
+from tidyrl.tracking.mlflow_runs import mlflow_run_for
 from tidyrl.tracking.store import Store
 
 WEIGHTS_TAG = "tidyrl.weights_sha256"
@@ -29,7 +29,7 @@ _REF = re.compile(r"models:/(?P<name>[^/]+?)(?:@(?P<alias>[\w-]+)|/(?P<version>\
 
 
 def check_name(name: str, key: str) -> None:
-    """MLflow registers a name with @, ? or #, but a models:/ URI cannot then hold it."""
+    """Refuse a name with @, ? or #. MLflow registers it, but a models:/ URI cannot then hold it."""
     if not name.strip() or name == "." or name.startswith("..") or set(name) & set("/:@?#"):
         raise UserError(f"{key}: {name!r} is no name for a model. Leave out /, :, @, ? and #.")
 
@@ -63,7 +63,10 @@ def terms_of(name: str) -> dict[str, Any] | None:
 
 
 def set_terms(name: str, terms: Mapping[str, Any]) -> None:
-    """Each change also stays as a tag of its own, with its time and its user."""
+    """Store a name's terms.
+
+    Each change also stays as a tag of its own, with its time and its user.
+    """
     client, text = Store().client, json.dumps(terms)
     with tracking_errors():
         _create(client, name)
@@ -73,7 +76,7 @@ def set_terms(name: str, terms: Mapping[str, Any]) -> None:
 
 
 def _user() -> str:
-    """A container's user may have no name."""
+    """The user's name, which a container's user may lack."""
     with suppress(ImportError, KeyError, OSError):
         return getpass.getuser()
     return "unknown"
@@ -129,7 +132,7 @@ def register(
     store = Store()
     client = store.client
     with tracking_errors():
-        run_id = home_of(store, checkpoint)
+        run_id = mlflow_run_for(store, checkpoint)
         place = artifact_of(checkpoint.weights_sha256)
         with TemporaryDirectory(prefix="tidyrl-checkpoint-") as folder:
             checkpoint.copy_whole_to(Path(folder))

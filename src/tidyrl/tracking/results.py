@@ -12,16 +12,17 @@ from typing import Any
 
 from mlflow.entities import Run
 
-from tidyrl.checkpoints.run_folder import SUMMARY, RunFolder, run_around, runs_in
-from tidyrl.checkpoints.sweep_folder import JobReport, SweepFolder
 from tidyrl.core.errors import UserError
 from tidyrl.core.results import MISSING_RATE
 from tidyrl.provenance.identity import free_keys, identity_of
 from tidyrl.provenance.problem import problem_hashes
-from tidyrl.studies.results import PROBLEM_HASHES, TRAINING_HASHES, Curve, Result
+from tidyrl.runs import migrations
+from tidyrl.runs.result import PROBLEM_HASHES, TRAINING_HASHES, Curve, Result
+from tidyrl.runs.run_folder import SUMMARY, RunFolder, run_around, runs_in
+from tidyrl.runs.sweep_folder import JobReport, SweepFolder
 from tidyrl.support.files import digest, read_json, relative_path
 from tidyrl.support.nested import from_json, to_json
-from tidyrl.tracking.attachments import fullness, prefix_of
+from tidyrl.tracking.attachments import fullness
 from tidyrl.tracking.errors import tracking_errors
 from tidyrl.tracking.refs import find_run, is_registered
 from tidyrl.tracking.registry import find_version
@@ -73,8 +74,7 @@ class _Reader:
         tags, info = run.data.tags, run.info
         names = (*TRAINING_HASHES, *PROBLEM_HASHES)
         hashes = {name: tags[f"tidyrl.{name}"] for name in names if f"tidyrl.{name}" in tags}
-        if "data" in hashes:  # Earlier releases tagged less.
-            hashes.setdefault("env_data", hashes["data"])
+        hashes = migrations.tagged_hashes(hashes)
         settings = _settings(run.data.params, tags.get("tidyrl.portable") == "true")
         result = Result(info.run_id, info.run_name, settings, hashes, info.start_time / 1000)
         if not is_trained(run):
@@ -83,12 +83,12 @@ class _Reader:
             return replace(result, status="failed" if has_failed else "unfinished", cause=cause)
         result = _finished(result, json.loads(tags["tidyrl.best"]), tags["tidyrl.best_by"])
         if test := self.tests(info.experiment_id).get((info.run_id, result.weights)):
-            metrics, prefix = test.data.metrics, prefix_of(test)
+            metrics, prefix = test.data.metrics, migrations.evaluation_prefix(test.data.metrics)
             result = with_test(result, lambda name: metrics.get(_stored(test, prefix + name)))
         return replace(result, curve=cache(partial(self._stored_curve, run)))
 
     def _of_folder(self, folder: RunFolder) -> Result:
-        """The store may know more of it: its name, and its evaluations."""
+        """A folder's result, with its name and its evaluations if the store knows them."""
         result = result_in(folder)
         run = self.store().find(result.run_id) if store_exists() else None
         if run is None or not is_trained(run):
@@ -120,10 +120,10 @@ class _Reader:
 
 def result_in(folder: RunFolder) -> Result:
     """What a run's folder says of it, with any test that its sweep's folder keeps."""
-    record = folder.record()
-    settings = _settings(as_params(record.settings), record.portable)
-    hashes = identity_of(record).hashes() | problem_hashes(folder, record)
-    result = Result(record.run_id, relative_path(folder.path), settings, hashes)
+    run_spec = folder.run_spec()
+    settings = _settings(as_params(run_spec.settings), run_spec.portable)
+    hashes = identity_of(run_spec).hashes() | problem_hashes(folder, run_spec)
+    result = Result(run_spec.run_id, relative_path(folder.path), settings, hashes)
     if not folder.is_finished:
         return replace(result, status="unfinished", began=folder.path.stat().st_mtime)
     history, summary = folder.checkpoint("final").history(), folder.path / SUMMARY
@@ -133,12 +133,12 @@ def result_in(folder: RunFolder) -> Result:
         return [(int(row["step"]), row[key]) for row in history.curves if key in row]
 
     result = _finished(result, history.best, read_json(summary)["best_by"])
-    test = SweepFolder(folder.path.parent).test_of(folder.path.name, record.run_id)
+    test = SweepFolder(folder.path.parent).test_of(folder.path.name, run_spec.run_id)
     return replace(with_test(result, test.get), began=summary.stat().st_mtime, curve=curve)
 
 
 def result_of_job(folder: Path, job: JobReport) -> Result:
-    """For a job that has just run, in the sweep with this folder."""
+    """The result of a job that has just run, in the sweep with this folder."""
     if job.status != "finished":
         return _of_job(job)
     return replace(result_in(RunFolder(folder / job.slug)), name=job.name)
@@ -172,7 +172,10 @@ def _finished(result: Result, best: Mapping[str, Any], best_by: str) -> Result:
 
 
 def with_test(result: Result, figure: Callable[[str], float | None]) -> Result:
-    """`figure` looks one up by its name in metrics.json. Results with gaps are left out."""
+    """Add a test to a result.
+
+    `figure` looks one up by its name in metrics.json. Results with gaps are left out.
+    """
     test = {}
     for name in {name.removesuffix(MISSING_RATE) for name in result.validation}:
         for mean in (figure(f"{name}_rate"), figure(f"{name}_mean")):
@@ -182,7 +185,7 @@ def with_test(result: Result, figure: Callable[[str], float | None]) -> Result:
 
 
 def _settings(params: Mapping[str, str], portable: bool) -> dict[str, Any]:
-    """Those that can change a result, as the values that MLflow has turned into text."""
+    """The settings that can change a result, as the values that MLflow has turned into text."""
     return {key: _value(text) for key, text in params.items() if key not in free_keys(portable)}
 
 
@@ -197,5 +200,4 @@ def _value(text: str) -> Any:
 
 
 def _stored(run: Run, metric: str) -> str:
-    earlier = legal_characters(metric)
-    return safe_name(metric) if safe_name(metric) in run.data.metrics else earlier
+    return migrations.metric_name(run.data.metrics, safe_name(metric), legal_characters(metric))

@@ -6,9 +6,9 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
-from tidyrl.checkpoints.run_folder import Provenance
 from tidyrl.core.step import Array
+from tidyrl.runs.checkpoint import Checkpoint
+from tidyrl.runs.run_spec import RunSpec
 from tidyrl.support.files import digest
 from tidyrl.tracking.errors import tracking_errors, without_passwords
 from tidyrl.tracking.logged_model import log_model
@@ -18,7 +18,10 @@ from tidyrl.tracking.store import Store, as_params, safe_name
 
 
 class RunClient:
-    """`open` comes first, and the other methods are about the run that it has found."""
+    """All that a trainer asks of MLflow.
+
+    `open` comes first, and the other methods are about the run that it has found.
+    """
 
     store: Store
     run_id: str
@@ -29,28 +32,31 @@ class RunClient:
 
     @tracking_errors()
     def open(
-        self, record: Provenance, known_as: str, name: str | Naming, tags: Mapping[str, str]
+        self, run_spec: RunSpec, known_as: str, name: str | Naming, tags: Mapping[str, str]
     ) -> str:
         """Find the run of this record, or create it. Returns its id."""
         store = self.store = Store()
-        found = [run.info.run_id for run in store.tagged("tidyrl.token", record.token)]
-        run_id = self.run_id = found[0] if found else self._create(record, name)
+        found = [run.info.run_id for run in store.tagged("tidyrl.token", run_spec.token)]
+        run_id = self.run_id = found[0] if found else self._create(run_spec, name)
         # Checkpoints may name the token, or a run that has been deleted.
         earlier = {"tidyrl.stands_for": known_as} if known_as != run_id else {}
-        store.describe(run_id, record.settings, {**tags, **earlier})
-        log_datasets(store, run_id, record)
+        store.describe(run_id, run_spec.settings, {**tags, **earlier})
+        log_datasets(store, run_id, run_spec)
         store.client.update_run(run_id, status="RUNNING")
         if "tidyrl.stopped_by" in store.client.get_run(run_id).data.tags:
             store.client.delete_tag(run_id, "tidyrl.stopped_by")
         return self.run_id
 
-    def _create(self, record: Provenance, naming: str | Naming) -> str:
-        """A name that is made here gets a number if it is taken, as in `NAME #2`."""
-        store, marks = self.store, {"tidyrl.token": record.token, "tidyrl.kind": "train"}
+    def _create(self, run_spec: RunSpec, naming: str | Naming) -> str:
+        """Create the run.
+
+        A name that is made here gets a number if it is taken, as in `NAME #2`.
+        """
+        store, marks = self.store, {"tidyrl.token": run_spec.token, "tidyrl.kind": "train"}
         if isinstance(naming, str):
             return store.create(naming, marks)
         shown = changes_first(store, naming.overrides) if naming.changes_first else naming.overrides
-        name = ": ".join(filter(None, [naming.label, name_of(record.settings, shown)]))
+        name = ": ".join(filter(None, [naming.label, name_of(run_spec.settings, shown)]))
         key = digest(name)[:12]
         if namesakes := len(store.tagged("tidyrl.name", key)):
             name += f" #{namesakes + 1}"
@@ -66,11 +72,14 @@ class RunClient:
 
     @tracking_errors()
     def log_metrics(self, points: Sequence[tuple[str, float, int, int]]) -> None:
-        """Each is a name, a value, a time in ms and a step. Steps that MLflow has are left out."""
+        """Log points, each a name, a value, a time in ms and a step.
+
+        Steps that MLflow has are left out.
+        """
         logged = self._ask_logged() if self.logged is None else self.logged
         self.logged = None  # A batch that fails may still have arrived.
         metrics = [Metric(safe_name(name), *rest) for name, *rest in points]
-        if new := [each for each in metrics if each.step not in logged.get(each.key, ())]:
+        if new := [metric for metric in metrics if metric.step not in logged.get(metric.key, ())]:
             self.store.client.log_batch(self.run_id, metrics=new)
         self.logged = logged
 
@@ -112,7 +121,7 @@ class RunClient:
 
 
 def changes_first(store: Store, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that the latest training run did not have, and then the others."""
+    """The overrides, beginning with those that the latest training run did not have."""
     latest = store.client.search_runs(
         [store.experiment], "tags.`tidyrl.kind` = 'train'", max_results=1
     )

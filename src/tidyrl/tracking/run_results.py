@@ -9,27 +9,30 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
-from tidyrl.checkpoints.checkpoint import PIECES
-from tidyrl.checkpoints.run_folder import Provenance
+from tidyrl.runs.checkpoint import CHUNKS
+from tidyrl.runs.run_spec import RunSpec
 from tidyrl.tracking.store import Store, safe_name
 
 MOST_DATASETS = 100
 
 
-def log_datasets(store: Store, run_id: str, record: Provenance) -> None:
+def log_datasets(store: Store, run_id: str, run_spec: RunSpec) -> None:
     inputs = [
         DatasetInput(
-            Dataset(name[-500:], each.sha256[:12], "local", json.dumps({"uri": name})),
-            [InputTag(f"dvc.{key}", value[:500]) for key, value in (each.dvc or {}).items()],
+            Dataset(name[-500:], data_set.sha256[:12], "local", json.dumps({"uri": name})),
+            [InputTag(f"dvc.{key}", value[:500]) for key, value in (data_set.dvc or {}).items()],
         )
-        for name, each in islice(record.data.items(), MOST_DATASETS)
+        for name, data_set in islice(run_spec.data.items(), MOST_DATASETS)
     ]
     if inputs:
         store.client.log_inputs(run_id, inputs)
 
 
 def log_results(store: Store, run_id: str, summary: Mapping[str, Any]) -> None:
-    """The run table shows a curve's last point, so the best one gets a name of its own."""
+    """Log a finished run's results.
+
+    The run table shows a curve's last point, so the best one gets a name of its own.
+    """
     best, now = summary["best"], int(time.time() * 1000)
     logged = store.client.get_run(run_id).data.metrics
     values = {safe_name(f"best/{name}"): value for name, value in best["validation"].items()}
@@ -55,7 +58,9 @@ def log_model_scores(store: Store, run_id: str) -> None:
     query = f"tags.`tidyrl.weights_sha256` = '{weights}'"
     # With the run's own time and step, so that its history gets no second point.
     scores = [
-        each for each in run.data.to_proto().metrics if each.key.startswith(("best/", "test/"))
+        metric
+        for metric in run.data.to_proto().metrics
+        if metric.key.startswith(("best/", "test/"))
     ]
     for model in store.client.search_logged_models([run.info.experiment_id], query):
         points = [
@@ -66,11 +71,11 @@ def log_model_scores(store: Store, run_id: str) -> None:
 
 
 def log_run_folder(store: Store, run_id: str, folder: Path, with_buffer: bool | None) -> None:
-    """As the artifact train/."""
-    if with_buffer or not (pieces := folder / PIECES).exists():
+    """Log a run's folder as the artifact train/."""
+    if with_buffer or not (chunks := folder / CHUNKS).exists():
         store.client.log_artifacts(run_id, str(folder), "train")
         return
-    for path in sorted({*folder.iterdir(), *pieces.parent.iterdir()} - {pieces, pieces.parent}):
+    for path in sorted({*folder.iterdir(), *chunks.parent.iterdir()} - {chunks, chunks.parent}):
         place = Path("train", path.relative_to(folder))
         if path.is_dir():
             store.client.log_artifacts(run_id, str(path), place.as_posix())

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tidyrl import builtin
-from tidyrl.checkpoints.run_folder import Provenance, RunFolder
 from tidyrl.provenance.identity import identity_of
-from tidyrl.provenance.problem import problem_hashes
-from tidyrl.studies.problems import task_name
+from tidyrl.provenance.problem import problem_hashes, task_name
+from tidyrl.runs.run_folder import RunFolder
+from tidyrl.runs.run_spec import RunSpec
 from tidyrl.support.nested import as_typed, flatten
 
 LONGEST_NAME = 100
@@ -25,7 +25,10 @@ class Naming(NamedTuple):
 
 
 def name_of(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> str:
-    """As in `lr=0.01 seed=3 (Battery)`. The table shows little, so what differs comes first."""
+    """A name for a run.
+
+    As in `lr=0.01 seed=3 (Battery)`. The table shows little, so what differs comes first.
+    """
     apart = {k: v for k, v in overrides.items() if (k, v) != ("algo", builtin.DEFAULT_ALGO)}
     apart.pop("experiment", None)
     short = re.sub(r"(?<!\S)[\w.]+\.(?=\w+=)", "", brief(apart))
@@ -39,17 +42,17 @@ def brief(overrides: Mapping[str, Any]) -> str:
     return as_typed({k: v for k, v in overrides.items() if not k.startswith(_NOT_SHOWN)})
 
 
-def record_tags(run: RunFolder, record: Provenance) -> dict[str, str]:
-    identity = identity_of(record)
-    hashes = identity.hashes() | problem_hashes(run, record)
+def record_tags(run: RunFolder, run_spec: RunSpec) -> dict[str, str]:
+    identity = identity_of(run_spec)
+    hashes = identity.hashes() | problem_hashes(run, run_spec)
     tags = {
         **{f"tidyrl.{name}": hash_ for name, hash_ in hashes.items()},
         "tidyrl.identity": identity.key,
-        "tidyrl.arithmetic": record.fingerprint.get("arithmetic"),
-        "tidyrl.portable": str(record.portable).lower(),
+        "tidyrl.arithmetic": run_spec.fingerprint.get("arithmetic"),
+        "tidyrl.portable": str(run_spec.portable).lower(),
         "mlflow.source.name": "tidyrl train",
-        "mlflow.source.git.commit": (record.git or {}).get("commit"),
-        "tidyrl.parent_run": (record.parent or {}).get("run_id"),
-        "tidyrl.parent_weights": (record.parent or {}).get("weights_sha256"),
+        "mlflow.source.git.commit": (run_spec.git or {}).get("commit"),
+        "tidyrl.parent_run": (run_spec.parent or {}).get("run_id"),
+        "tidyrl.parent_weights": (run_spec.parent or {}).get("weights_sha256"),
     }
     return {key: str(value) for key, value in tags.items() if value}

@@ -12,12 +12,15 @@ from tidyrl.runtime.player import Player
 
 
 def _load_pyfunc(path: str) -> "Served":
-    """`path` is the first policy's graph. Those of a team's others lie beside it."""
+    """Load a served model.
+
+    `path` is the first policy's graph. Those of a team's others lie beside it.
+    """
     return Served([Path(path), *sorted(Path(path).parent.glob("policy_*.onnx"))])
 
 
 class Served:
-    """It keeps no state, so a request brings its own memory and stacked frames."""
+    """A served policy. It keeps no state, so a request brings its own memory and stacked frames."""
 
     def __init__(self, graphs: list[Path]) -> None:
         players = [Player(path.read_bytes()) for path in graphs]
@@ -38,9 +41,9 @@ class Served:
         stacked = {k: v for k, v in interface.named(given).items() if k in interface.observations}
         frames = [stacked]
         for stack in reversed(
-            [each for each in interface.filters if each["name"] == "frame_stack"]
+            [filter_ for filter_ in interface.filters if filter_["name"] == "frame_stack"]
         ):
-            frames = [frame for each in frames for frame in _unstacked(each, stack)]
+            frames = [frame for filter_ in frames for frame in _unstacked(filter_, stack)]
         mask = given.get("action_mask") if interface.branches else None
         checked = [interface.read(frame, mask) for frame in frames]
         (newest, legal), feeds = checked[-1], {}
@@ -65,13 +68,16 @@ def _by_name(request: Any) -> dict[str, Any]:
         return {"obs": request}
     # MLflow makes an array of every value, even of a mapping.
     return {
-        key: each.item() if getattr(each, "shape", 1) == () else each
-        for key, each in request.items()
+        key: value.item() if getattr(value, "shape", 1) == () else value
+        for key, value in request.items()
     }
 
 
 def _observation(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Its parts may be nested in `obs`, or beside it by their own names or as obs.NAME."""
+    """Read a request's observation.
+
+    Its parts may be nested in `obs`, or beside it by their own names or as obs.NAME.
+    """
     given = {key.removeprefix("obs."): value for key, value in request.items()}
     return given | request["obs"] if isinstance(request.get("obs"), dict) else given
 

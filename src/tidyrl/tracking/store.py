@@ -28,14 +28,16 @@ from tidyrl.tracking.errors import (
     password_in,
     tracking_errors,
 )
-from tidyrl.tracking.moved import follow_move
+from tidyrl.tracking.relocate import relocate_store
 
 _PARAM_LENGTH = 6000
 _NAME_LENGTH = 250
 
 
 class Store:
-    """MLFLOW_TRACKING_URI, or else the mlflow.db and mlruns/ that a bare `mlflow ui` finds."""
+    """The MLflow store: MLFLOW_TRACKING_URI, or else the mlflow.db that a bare `mlflow
+    ui` finds.
+    """
 
     def __init__(self) -> None:
         logging.getLogger("mlflow").setLevel(logging.WARNING)
@@ -58,7 +60,7 @@ class Store:
                 if not database.exists() or not database.stat().st_size:
                     _create(database)
                 self._connect(database.parent / "mlruns")
-                follow_move(database)
+                relocate_store(database)
 
     def _connect(self, artifacts: Path | None) -> None:
         self.client = mlflow.MlflowClient(self.uri)  # which chooses the registry as MLflow does
@@ -84,7 +86,10 @@ class Store:
         self.experiment: str = experiment.experiment_id
 
     def _experiment_name(self) -> str:
-        """`mlflow.set_experiment` sets the variable with the id, which therefore wins."""
+        """The experiment's name.
+
+        `mlflow.set_experiment` sets the variable with the id, which therefore wins.
+        """
         if not (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):
             return os.environ.get("MLFLOW_EXPERIMENT_NAME", "tidyrl")
         try:
@@ -124,16 +129,22 @@ class Store:
         return runs
 
     def create(self, name: str, tags: Mapping[str, str]) -> str:
-        """A child goes in its parent's experiment, where alone MLflow shows it as one."""
+        """Create a run.
+
+        A child goes in its parent's experiment, where alone MLflow shows it as one.
+        """
         parent = self.get(tags["mlflow.parentRunId"]) if "mlflow.parentRunId" in tags else None
         experiment = parent.info.experiment_id if parent else self.experiment
         run_id: str = self.client.create_run(experiment, tags=dict(tags), run_name=name).info.run_id
         return run_id
 
     def describe(self, run_id: str, config: Mapping[str, Any], tags: Mapping[str, str]) -> None:
-        """Params cannot change, so only those that the run lacks are logged."""
+        """Log a run's params and tags.
+
+        Params cannot change, so only those that it lacks are logged.
+        """
         logged = self.client.get_run(run_id).data.params
-        params = [Param(*each) for each in as_params(config).items() if each[0] not in logged]
+        params = [Param(*param) for param in as_params(config).items() if param[0] not in logged]
         self.client.log_batch(run_id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
 
     def find(self, run_id: str) -> Run | None:
@@ -161,7 +172,7 @@ class Store:
         )
 
     def url_of(self, run_id: str) -> str:
-        """Of its page, with the command that serves it if there is no server."""
+        """The address of a run's page, with the command that serves it if there is no server."""
         with tracking_errors():
             page = f"#/experiments/{self.client.get_run(run_id).info.experiment_id}/runs/{run_id}"
         if is_on_server():
@@ -178,7 +189,10 @@ def store_exists() -> bool:
 
 
 def _check_password(variable: str) -> None:
-    """Such a URI falls apart in the middle of its password, and errors then quote the pieces."""
+    """Refuse a URI whose password has symbols that are not encoded.
+
+    Such a URI falls apart in the middle of its password, and errors then quote the pieces.
+    """
     uri = os.environ.get(variable, "")
     if set(password_in(uri)) & set("/?#[]\\ " if uri.startswith("http") else "@"):
         raise UserError(f"{variable}: percent-encode the symbols in its password, as %2F for /.")
@@ -193,7 +207,7 @@ def safe_name(name: str) -> str:
 
 
 def legal_characters(name: str) -> str:
-    """Earlier releases stored names in this form."""
+    """The name with `_` for each character that MLflow refuses."""
     return re.sub(r"[^\w ./-]", "_", name)[:_NAME_LENGTH]
 
 

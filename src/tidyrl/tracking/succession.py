@@ -83,4 +83,8 @@ class Succession:
 
     def _latest(self) -> int:
         model = registered_model(self.store, self.name)
-        return max((int(each.version) for each in model.latest_versions), default=0) if model else 0
+        return (
+            max((int(version.version) for version in model.latest_versions), default=0)
+            if model
+            else 0
+        )

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mlflow.entities import Run
 
-from tidyrl.checkpoints.run_folder import runs_in
-from tidyrl.checkpoints.sweep_folder import JobReport, SweepFolder, job_report
+from tidyrl.runs.run_folder import runs_in
+from tidyrl.runs.sweep_folder import JobReport, SweepFolder, job_report
 from tidyrl.support.files import read_json
 from tidyrl.support.signals import before_termination
 from tidyrl.tracking.errors import TrackingError, UnansweredError, tracking_errors
@@ -23,7 +23,7 @@ _FOLDER, _FAILED = "tidyrl.folder", "failed_jobs.json"
 def sweep_run(
     key: str, name: str, arguments: Sequence[str], folder: Path, within: str | None = None
 ) -> Iterator[str]:
-    """Yields the parent's id. The same sweep, run again, keeps it. It may be `within` another."""
+    """Open a sweep's run, and yield its id. The same sweep keeps it. It may be `within` another."""
     store = Store()
     with tracking_errors():
         earlier = store.tagged("tidyrl.sweep", key)
@@ -56,13 +56,13 @@ def sweep_run(
 
 
 def children_of(store: Store, sweep: Run) -> list[Run]:
-    """Its training runs, newest first."""
+    """A sweep's training runs, newest first."""
     children = store.tagged("mlflow.parentRunId", sweep.info.run_id, sweep.info.experiment_id)
     return [run for run in children if run.data.tags.get("tidyrl.kind") == "train"]
 
 
 def log_failed_jobs(sweep_id: str, jobs: Sequence[JobReport]) -> None:
-    """A job may fail before it has a run of its own."""
+    """Log the failed jobs on the sweep, since one may fail before it has a run of its own."""
     failed = [asdict(job) for job in jobs if job.status == "failed"]
     with suppress(TrackingError), tracking_errors():
         Store().client.log_dict(sweep_id, {"jobs": failed}, _FAILED)
@@ -70,7 +70,7 @@ def log_failed_jobs(sweep_id: str, jobs: Sequence[JobReport]) -> None:
 
 def failed_jobs(store: Store, sweep: Run) -> list[JobReport]:
     run_id = sweep.info.run_id
-    if _FAILED not in (each.path for each in store.client.list_artifacts(run_id)):
+    if _FAILED not in (artifact.path for artifact in store.client.list_artifacts(run_id)):
         return []
     with tempfile.TemporaryDirectory(prefix="tidyrl-jobs-") as folder:
         jobs = read_json(Path(store.client.download_artifacts(run_id, _FAILED, folder)))["jobs"]
@@ -78,7 +78,7 @@ def failed_jobs(store: Store, sweep: Run) -> list[JobReport]:
 
 
 def attach_report(refs: Sequence[str], out: Path, files: Sequence[str]) -> None:
-    """To each sweep that these name, by its id or by its folder."""
+    """Attach a report to each sweep that these name, by its id or by its folder."""
     if not store_exists():
         return
     store, folders = Store(), {Path(ref).expanduser().resolve() for ref in refs}
@@ -110,7 +110,7 @@ def finished_job(sweep_id: str, identity: str) -> str | None:
 
 
 def sweep_folder(ref: str) -> SweepFolder | None:
-    """If `ref` is a sweep's folder, or the id of a sweep whose folder is here."""
+    """The sweep's folder, if `ref` is one, or is the id of a sweep whose folder is here."""
     path: Path | None = Path(ref).expanduser()
     if is_run_id(ref):
         path = sweep[1] if (sweep := jobs_of(ref)) else None
@@ -118,7 +118,7 @@ def sweep_folder(ref: str) -> SweepFolder | None:
 
 
 def jobs_of(ref: str) -> tuple[list[str], Path | None] | None:
-    """If `ref` is a sweep: the run id of each finished job, and the folder that it was given."""
+    """The run id of each finished job and the sweep's folder, if `ref` is a sweep."""
     store = Store()
     with tracking_errors():
         run = store.get(ref)

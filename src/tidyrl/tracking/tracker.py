@@ -6,8 +6,8 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tidyrl.checkpoints.history import History
-from tidyrl.checkpoints.run_folder import Provenance, RunFolder
+from tidyrl.runs.history import History
+from tidyrl.runs.run_folder import RunFolder
 from tidyrl.support.console import warn
 from tidyrl.tracking.errors import (
     PATIENCE_SECONDS,
@@ -33,7 +33,6 @@ class MlflowTracker:
         self,
         client: "RunClient | None",
         run: RunFolder,
-        record: Provenance,
         name: str | Naming,
         tags: Mapping[str, str],
     ) -> None:
@@ -42,9 +41,10 @@ class MlflowTracker:
             from tidyrl.tracking.run_client import RunClient
 
             client = RunClient()
-        self.client, self.run, self.record, self.name, self.tags = client, run, record, name, tags
+        self.client, self.run, self.name, self.tags = client, run, name, tags
+        run_spec = run.run_spec()
         # Until MLflow has named the run, its checkpoints carry the token.
-        self.run_id = record.run_id or record.token
+        self.run_id = run_spec.run_id or run_spec.token
         self.is_open = self.is_deleted = False
         self.waiting: list[tuple[str, float, int, int]] = []
         self.waiting_files: list[Path] = []
@@ -59,12 +59,12 @@ class MlflowTracker:
             self._postpone(error)
 
     def _open(self) -> None:
-        self.run_id = self.client.open(self.record, self.run_id, self.name, self.tags)
+        self.run_id = self.client.open(self.run.run_spec(), self.run_id, self.name, self.tags)
         self.is_open = True
         self.client.check_artifact_store()
 
     def _ask(self, call: Callable[[], None]) -> None:
-        """One request at a time, and no long wait for a server."""
+        """Make one request at a time, with no long wait for a server."""
         seconds = PATIENCE_SECONDS if is_on_server() else None
         if self.request and not wait([self.request], seconds).done:
             raise UnansweredError(seconds)
@@ -88,7 +88,7 @@ class MlflowTracker:
             wait([self.request], LONGEST_PAUSE)
 
     def write_file(self, step: int, name: str, data: bytes) -> None:
-        """Into the run's folder at once, and to MLflow with the next metrics."""
+        """Write a file into the run's folder at once, and to MLflow with the next metrics."""
         self.waiting_files.append(self.run.log_file(step, name, data))
 
     def _queue(self, step: int, values: Mapping[str, float]) -> None:

@@ -12,34 +12,35 @@ from pydantic import TypeAdapter
 from threadpoolctl import threadpool_limits
 
 from tidyrl import builtin
-from tidyrl.algorithms.algorithm import Algorithm, Setup, algorithm_class
+from tidyrl.algorithms.algorithm import Algorithm, Setup, algorithm_class, seeded_model
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.ranges import Ranges
-from tidyrl.checkpoints.checkpoint import Checkpoint, habits_in
-from tidyrl.checkpoints.run_folder import SPEC, Provenance, RunFolder
-from tidyrl.checkpoints.store import CheckpointStore
 from tidyrl.compiler.eager import first_weights
 from tidyrl.compiler.function import Compiler
-from tidyrl.core.errors import UserError
+from tidyrl.config.run_config import RunConfig, TrainConfig
 from tidyrl.core.group import Group
 from tidyrl.core.seeding import stream
 from tidyrl.core.spec import EnvSpec
+from tidyrl.envs.capabilities import logs_of
 from tidyrl.envs.config import EnvConfig
-from tidyrl.envs.reopened import Reopened
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import Task, open_task
 from tidyrl.models.actor import Actor
 from tidyrl.models.determinism import seeded_torch, torch_settings
+from tidyrl.runs.checkpoint import Checkpoint, traits_in
+from tidyrl.runs.run_folder import SPEC, RunFolder
+from tidyrl.runs.run_spec import RunSpec
+from tidyrl.runs.store import CheckpointStore
 from tidyrl.support.cores import cores_at_hand, thread_setting
 from tidyrl.support.files import read_json
 from tidyrl.support.state import load_weights
 from tidyrl.support.stateful import StateWatch
 from tidyrl.training.callbacks import Callback, EarlyStopping, load_callbacks
-from tidyrl.training.config import RunConfig, TrainConfig
 from tidyrl.training.late_replay import LateReplay
 from tidyrl.training.loop import Training
 from tidyrl.training.validation import (
     LogsValidator,
+    Reopened,
     Validator,
     beside_training,
     in_place_of_training,
@@ -52,7 +53,7 @@ def assemble(
     config: RunConfig,
     phases: Sequence[EnvConfig],
     run: RunFolder,
-    record: Provenance,
+    run_spec: RunSpec,
     progress: Callback,
     start: Checkpoint | None = None,
     factory: Callable[..., Any] | None = None,
@@ -65,24 +66,24 @@ def assemble(
     Its checkpoints go into the run's folder, or else `into` another. Without a `group`, this
     process does the sums of all the ranks that the record has.
     """
-    group = group or Group(record.fingerprint.get("ranks", 1))
+    group = group or Group(run_spec.fingerprint.get("ranks", 1))
     settings, algorithm = config.train, algorithm_class(config.algorithm_name)
     envs = [config.env, *phases]
     if algorithm.whole_episodes:
-        envs = [each.with_whole_episodes() for each in envs]
+        envs = [env_config.with_whole_episodes() for env_config in envs]
     with ExitStack() as stack:
         # In a portable run only the env uses torch and BLAS, and it must not feel the count.
-        threads = record.fingerprint.get("threads", 1)
+        threads = run_spec.fingerprint.get("threads", 1)
         stack.enter_context(thread_setting(settings.threads))
         stack.enter_context(threadpool_limits(threads))
         stack.enter_context(torch_settings(config.device, threads))
-        habits = habits_in(facts := read_json(run.path / SPEC))
-        task = open_task(envs[0], run.path / "env", factory, habits=habits)
+        traits = traits_in(facts := read_json(run.path / SPEC))
+        task = open_task(envs[0], run.path / "env", factory, traits=traits)
         # torch's further threads keep their cores busy while they wait. A callback or a factory
         # may share variables with the env, which it could not do with a worker's.
         cores = 1 if settings.callbacks or factory else cores_at_hand() - threads + 1
         chosen = task.sharing(settings.total_steps // group.size, cores)
-        envs = [replace(each, **chosen) for each in envs]
+        envs = [replace(env_config, **chosen) for env_config in envs]
         task = replace(task, config=envs[0]) if chosen else task
         imitate = None if start else _cloning(config, task)
         make = partial(task.make, "train", config.env.num_envs, config.seed, envs[1:], group)
@@ -91,14 +92,14 @@ def assemble(
         envs_alive.callback(env.close)
 
         with seeded_torch(stream(config.seed, "assembly")):
-            is_torch = record.fingerprint.get("arithmetic") == "torch"
+            is_torch = run_spec.fingerprint.get("arithmetic") == "torch"
             compiler = Compiler("torch" if is_torch else "compiled", config.device)
             model = build_first_model(config, env.spec, compiler).to(config.device)
             if settings.init_from:
                 model.start_from(load_weights(run.path / "parent"))
             starts = [phase.step for phase in settings.phases]
-            collector = Collector(env, starts, replays=habits.may_replay)
-            if task.may_have_habits:  # tidyrl's own envs make their own observations.
+            collector = Collector(env, starts, replays=traits.may_replay)
+            if task.needs_probing:  # tidyrl's own envs make their own observations.
                 collector.ranges = Ranges(env.spec)
             setup = Setup(
                 model,
@@ -112,7 +113,7 @@ def assemble(
                 bare_spec=TypeAdapter(EnvSpec).validate_python(facts["bare_spec"]),
                 requirements=settings.requirements,
                 compiler=compiler,
-                logs=task.logs(),
+                logs=logs_of(task),
             )
             if imitate:
                 imitate(setup)
@@ -130,7 +131,7 @@ def assemble(
         validation_env = None
         if task.is_alone:
             borrow: Any = partial(in_place_of_training, collector, make)
-        elif task.may_have_habits and (config.env.num_envs == 1 or habits.keeps_state):
+        elif task.needs_probing and (config.env.num_envs == 1 or traits.keeps_state):
             borrow = partial(beside_training, collector, make)
         else:
             borrow = partial(
@@ -141,7 +142,7 @@ def assemble(
             if setup.logs
             else Validator(borrow, settings.validation_episodes, signals)
         )
-        checkpoints = _checkpoint_store(run, record, settings, into or run.path)
+        checkpoints = _checkpoint_store(run, run_spec, settings, into or run.path)
         traces = {"training": collector.trace, "validation": validator.trace}
         training = Training(
             settings,
@@ -162,7 +163,7 @@ def assemble(
                 training.is_met_in_training = lagrangian.is_met
         training.watches = [
             learner.watch(),
-            *(StateWatch(each, "train.callbacks") for each in own.values()),
+            *(StateWatch(callback, "train.callbacks") for callback in own.values()),
         ]
         if first := facts.get("episodes", {}).get("train"):
             training.late_replay = LateReplay(
@@ -191,22 +192,17 @@ def _cloning(config: RunConfig, task: Task) -> Callable[[Setup], None] | None:
 
 
 def build_model(config: RunConfig, spec: EnvSpec) -> Actor:
-    algorithm = algorithm_class(config.algorithm_name)
-    with seeded_torch(stream(config.seed, "initial weights")):
-        model = algorithm.build_model(config.algorithm, spec, config.model, config.seed)
-    if not isinstance(model, Actor):
-        raise UserError(f"algo: {config.algorithm_name}.build_model must return an Actor.")
-    return model.eval()
+    return seeded_model(config.algorithm_name, config.algorithm, spec, config.model, config.seed)
 
 
 def build_first_model(config: RunConfig, spec: EnvSpec, compiler: Compiler) -> Actor:
-    """With weights to train from, which are the same on every CPU."""
+    """Build the model with weights to train from, which are the same on every CPU."""
     with first_weights(compiler, stream(config.seed, "first weights")):
         return build_model(config, spec)
 
 
 def build_algorithm(config: RunConfig, setup: Setup) -> Algorithm:
-    """Any networks of its own get portable weights too."""
+    """Build the algorithm. Any networks of its own get portable weights too."""
     with (
         seeded_torch(setup.rng("algorithm")),
         first_weights(setup.compiler, setup.rng("further weights")),
@@ -220,18 +216,20 @@ def _early_stopping(settings: TrainConfig) -> Callback:
 
 
 def _checkpoint_store(
-    run: RunFolder, record: Provenance, settings: TrainConfig, into: Path
+    run: RunFolder, run_spec: RunSpec, settings: TrainConfig, into: Path
 ) -> CheckpointStore:
     about = {
-        "run_id": record.run_id,
-        "config": record.config,
-        "places": record.places,
-        "training_only": record.training_only,
-        "own_model": record.own_model,
+        "run_id": run_spec.run_id,
+        "config": run_spec.config,
+        "places": run_spec.places,
+        "training_only": run_spec.training_only,
+        "own_model": run_spec.own_model,
         # Apart from its run, a checkpoint could not tell a folder's logs from its data.
-        "data": {name: each.sha256 for name, each in record.data.items() if not each.logs},
-        "found_data": [name for name, each in record.data.items() if each.found],
+        "data": {
+            name: data_set.sha256 for name, data_set in run_spec.data.items() if not data_set.logs
+        },
+        "found_data": [name for name, data_set in run_spec.data.items() if data_set.found],
         "env": read_json(run.path / SPEC),
     }
-    bound = {name: (run.path / "source" / name).read_bytes() for name in record.bound_source}
+    bound = {name: (run.path / "source" / name).read_bytes() for name in run_spec.bound_source}
     return CheckpointStore(into, settings.keep_last, settings.keep_mb, about, bound)

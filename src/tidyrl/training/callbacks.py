@@ -13,8 +13,15 @@ import numpy as np
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.record import Record, metrics_of
-from tidyrl.support.plugins import Named, by_short_name, load_class, name_and_options, with_options
+from tidyrl.support.progress import TrainingProgress
 from tidyrl.support.stateful import Stateful
+from tidyrl.user_code.plugins import (
+    Named,
+    by_short_name,
+    load_class,
+    name_and_options,
+    with_options,
+)
 
 
 @dataclass
@@ -46,16 +53,16 @@ class RunView:
 
         It is minus infinity where any episode lacked that number, or a requirement was missed.
         """
-        return [-math.inf if any(each[:2]) else each[-1] for each in self.standings]
+        return [-math.inf if any(standing[:2]) else standing[-1] for standing in self.standings]
 
     def log_metric(self, name: str, value: float) -> None:
-        """It joins the curves, whose every point is the mean since the one before."""
+        """Add a value to the curves, whose every point is the mean since the one before."""
         if name.startswith("episode/"):
             raise UserError(f"train.callbacks: the name {name!r} is tidyrl's. Choose another.")
         self.logged |= metrics_of({name: value}, "train.callbacks")
 
     def log_file(self, name: str, content: bytes | str | os.PathLike[str]) -> None:
-        """Bytes, text, or the Path of a file to copy."""
+        """Log bytes, text, or the Path of a file to copy."""
         if not re.fullmatch(r"\w[\w .=-]*(/\w[\w .=-]*)*", name):
             raise UserError(f"train.callbacks: {name!r} is no name for a file. Write it as a.txt.")
         if isinstance(content, os.PathLike):
@@ -65,7 +72,9 @@ class RunView:
         self.files[name] = content.encode() if isinstance(content, str) else content
 
     def log_picture(self, name: str, picture: Any) -> None:
-        """A matplotlib figure, a PIL image, or an array [H, W] or [H, W, 3], of bytes or 0 to 1."""
+        """Log a matplotlib figure, a PIL image, or an array [H, W] or [H, W, 3], of bytes or 0 to
+        1.
+        """
         from PIL import Image
 
         png = io.BytesIO()
@@ -91,20 +100,23 @@ class RunView:
 
 
 class Callback(Stateful):
-    """Override either hook. Both run before their step's checkpoint, which has `checkpointed`."""
+    """The base class of a callback.
+
+    Override either hook. Both run before their step's checkpoint, which has `checkpointed`.
+    """
 
     hooks: ClassVar[tuple[str, ...]] = (
         *("on_iteration", "on_validation", "close", "state_dict", "load_state_dict"),
     )
 
     def on_iteration(self, run: RunView) -> None:
-        """The algorithm has collected some steps, and learnt from them."""
+        """Called when the algorithm has collected some steps, and learnt from them."""
 
     def on_validation(self, run: RunView) -> None:
-        """The policy has played the validation episodes."""
+        """Called when the policy has played the validation episodes."""
 
     def close(self) -> None:
-        """Training has ended or has been stopped, for whatever reason."""
+        """Called when training has ended or has been stopped, for whatever reason."""
 
 
 def load_callbacks(entries: Iterable[Named]) -> dict[str, Callable[[], Callback]]:
@@ -117,7 +129,7 @@ def load_callbacks(entries: Iterable[Named]) -> dict[str, Callable[[], Callback]
 
 
 class EarlyStopping(Callback):
-    """train.stop_at and train.patience."""
+    """Stops a run by train.stop_at and train.patience."""
 
     def __init__(self, target: float | None, patience: int | None) -> None:
         self.target, self.patience = target, patience
@@ -128,3 +140,15 @@ class EarlyStopping(Callback):
             run.stop("train.stop_at")
         elif self.patience is not None and since_gain >= self.patience:
             run.stop("train.patience")
+
+
+class ProgressBar(Callback):
+    def __init__(self, total: int, bar: bool = True) -> None:
+        self.progress = TrainingProgress(total, bar)
+
+    def on_iteration(self, run: RunView) -> None:
+        score = run.metrics.get(f"episode/{run.score}")
+        self.progress.update(run.step, run.steps_per_s, run.score, score)
+
+    def close(self) -> None:
+        self.progress.close()

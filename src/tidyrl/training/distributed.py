@@ -17,16 +17,16 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.distributed.rendezvous import rendezvous
+from torch.distributed.rendezvous import rendezvous as open_store
 
+from tidyrl.config.run_config import RunConfig, TrainConfig
 from tidyrl.core.errors import TidyError, UserError
 from tidyrl.core.group import Group
 from tidyrl.support.messages import pickled
 from tidyrl.support.signals import StoppedError
-from tidyrl.training.config import RunConfig, TrainConfig
-from tidyrl.training.roll_call import JOINING, TICK, RankError, RollCall, leave, meet
+from tidyrl.training.heartbeat import JOINING, TICK, Heartbeat, RankError, leave, rendezvous
 
-_NEVER = timedelta(days=20)  # The roll call keeps the time, and can say who is late.
+_NEVER = timedelta(days=20)  # The heartbeat keeps the time, and can say who is late.
 _TICK = timedelta(seconds=TICK)
 _AWAKE_SECONDS = 0.005  # An answer that finds its rank asleep is slower to arrive.
 _HEADER = 16  # bytes: a message's length, and the sender's stop signal
@@ -34,15 +34,15 @@ _yield_core = getattr(os, "sched_yield", partial(sleep, 0))  # Windows has only 
 
 
 class TorchGroup(Group):
-    def __init__(self, roll_call: RollCall) -> None:
-        self.roll_call, self.rank = roll_call, dist.get_rank()
-        self.size = self.terms = dist.get_world_size()
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self.heartbeat, self.rank = heartbeat, dist.get_rank()
+        self.size = self.logical_world_size = dist.get_world_size()
         # By topic, the bytes that each rank sends. They grow until its messages fit.
         self.rooms: dict[str, list[int]] = {}
         self.own_signals, self.signals = list[Signals](), list[Signals]()
 
     def prepare(self, config: RunConfig) -> None:
-        self.roll_call.timeout = config.train.rank_timeout
+        self.heartbeat.timeout = config.train.rank_timeout
         if config.device == "cuda" and torch.cuda.is_available():
             local = int(os.environ.get("LOCAL_RANK", 0))
             if local >= (count := torch.cuda.device_count()):
@@ -50,7 +50,9 @@ class TorchGroup(Group):
             torch.cuda.set_device(local)
 
     def gather(self, value: Any, topic: str = "") -> list[Any]:
-        """It takes one trip, where all_gather_object takes two round a ring of all the ranks."""
+        """Collect each rank's value in one trip. all_gather_object takes two, round a ring of all
+        ranks.
+        """
         data, rooms = pickled(value), self.rooms.setdefault(topic, [_HEADER] * self.size)
         header = np.array([len(data), next(iter(self.own_signals), 0)], "<i8")
         message = header.tobytes() + data
@@ -58,7 +60,7 @@ class TorchGroup(Group):
             room = rooms[self.rank]
             sent = bytearray(message[:room].ljust(room, b"\0") * self.size)
             received = bytearray(sum(rooms))
-            into, out = (torch.frombuffer(each, dtype=torch.uint8) for each in (received, sent))
+            into, out = (torch.frombuffer(buffer, dtype=torch.uint8) for buffer in (received, sent))
             self._all_to_all(into, out, (rooms, [room] * self.size))
             starts = list(accumulate(rooms[:-1], initial=0))
             headers = [np.frombuffer(received, "<i8", 2, start).tolist() for start in starts]
@@ -73,11 +75,14 @@ class TorchGroup(Group):
         ]
 
     def sum(self, term: Callable[[int], Any]) -> Any:
-        """Each rank adds up one piece. That moves all_reduce's bytes, but the order is ours."""
+        """Sum in rank order.
+
+        Each rank adds up one slice, which moves as many bytes as all_reduce.
+        """
         own = term(self.rank)
         padded = torch.nn.functional.pad(own, (0, -len(own) % self.size))
-        self._all_to_all(pieces := torch.empty_like(padded), padded)
-        self._all_to_all(padded, reduce(add, pieces.view(self.size, -1)).repeat(self.size))
+        self._all_to_all(chunks := torch.empty_like(padded), padded)
+        self._all_to_all(padded, reduce(add, chunks.view(self.size, -1)).repeat(self.size))
         return padded[: len(own)]
 
     def pooled(self, signals: list[Signals]) -> list[Signals]:
@@ -89,18 +94,18 @@ class TorchGroup(Group):
     ) -> None:
         if sent.is_cuda:
             self.gather(None)  # NCCL cannot be interrupted, so it starts once all have come.
-            with self.roll_call.waiting():
+            with self.heartbeat.waiting():
                 dist.all_to_all_single(received, sent, group=self._nccl)
                 torch.cuda.synchronize()
             return
-        with self.roll_call.waiting():
-            self.roll_call.check()
+        with self.heartbeat.waiting():
+            self.heartbeat.check()
             work = dist.all_to_all_single(received, sent, *sizes, async_op=True)
             deadline = perf_counter() + _AWAKE_SECONDS
             while not work.is_completed() and perf_counter() < deadline:
                 _yield_core()
             while not work.is_completed():
-                self.roll_call.check()
+                self.heartbeat.check()
                 with suppress(RuntimeError):
                     work.wait(_TICK)
             work.wait()
@@ -112,24 +117,24 @@ class TorchGroup(Group):
 
 @contextmanager
 def joined(method: str) -> Iterator[TorchGroup]:
-    """The ranks that torchrun has started. If one leaves this block by an error, all end."""
+    """Join the ranks that torchrun has started. If one leaves this block by an error, all end."""
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     patience = timedelta(seconds=JOINING)
-    store = meet(next(rendezvous(method, rank, size, timeout=patience))[0], rank, size)
-    roll_call = RollCall(store, rank, size, TrainConfig.rank_timeout)
+    store = rendezvous(next(open_store(method, rank, size, timeout=patience))[0], rank, size)
+    heartbeat = Heartbeat(store, rank, size, TrainConfig.rank_timeout)
     try:
-        with roll_call.waiting():
+        with heartbeat.waiting():
             dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_NEVER)
-        yield TorchGroup(roll_call)
+        yield TorchGroup(heartbeat)
     except BaseException as raised:
         error = RankError("Interrupted.", 130) if isinstance(raised, KeyboardInterrupt) else raised
         message, code = str(error), error.exit_code if isinstance(error, TidyError) else 1
         if not isinstance(error, TidyError):
             traceback.print_exc()
-            message = " ".join(each.strip() for each in traceback.format_exception_only(error))
+            message = " ".join(line.strip() for line in traceback.format_exception_only(error))
         if not isinstance(error, RankError | StoppedError):
-            message = f"{roll_call.name(rank)}: {message}"
-        roll_call.report(message, code)
+            message = f"{heartbeat.name(rank)}: {message}"
+        heartbeat.report(message, code)
         leave(message, code)
-    roll_call.close()
+    heartbeat.close()
     dist.destroy_process_group()

@@ -16,15 +16,14 @@ from safetensors.numpy import load
 
 from tidyrl.algorithms.common.action_log import ActionLog
 from tidyrl.algorithms.common.collector import Collector
+from tidyrl.config.run_config import RunConfig
 from tidyrl.core.protocols import Env, Policy, State
 from tidyrl.envs.config import EnvConfig
-from tidyrl.envs.probe import hash_episodes
 from tidyrl.envs.runner import Runner, play_steps
-from tidyrl.envs.task import Task
+from tidyrl.envs.task import Task, hash_episodes
 from tidyrl.envs.trace import Trace, Turns
 from tidyrl.support.files import write_atomically
 from tidyrl.support.state import encode_arrays
-from tidyrl.training.config import RunConfig
 from tidyrl.training.validation import validation_rows
 
 OUTSIDE_THE_RECORD = (
@@ -56,7 +55,9 @@ class LateReplay:
         path.parent.mkdir(exist_ok=True)
         write_atomically(path, encode_arrays(arrays))
 
-    def doubt(self, folder: Path, policy: Policy, validation: Turns | None) -> str | None:
+    def unprovable_reason(
+        self, folder: Path, policy: Policy, validation: Turns | None
+    ) -> str | None:
         """Why the run cannot be proved, if the episodes in `folder` or its last validation show it.
 
         Training cannot go on after this.
@@ -76,7 +77,7 @@ class LateReplay:
         if not episodes:
             return True
         task = replace(self.task, config=self.task.config.in_one_process())
-        phases = [each.in_one_process() for each in self.phases]
+        phases = [phase.in_one_process() for phase in self.phases]
         rows = self.config.env.num_envs if task.is_batched else 1  # A batch's size may round.
         with closing(task.make("train", rows, self.config.seed, phases)) as env:
             return all(_replays(env, episode) for episode in episodes)
@@ -92,7 +93,7 @@ class LateReplay:
 
 
 def _replays(env: Env, episode: State) -> bool:
-    """In the env's first row."""
+    """Whether an episode replays alike, in the env's first row."""
     state = {name: array.repeat(env.num_envs, array.ndim // 2) for name, array in episode.items()}
     return not ActionLog(Runner(env)).replay(state, np.arange(env.num_envs) == 0).any()
 

@@ -13,10 +13,10 @@ ITERATE, VALIDATE, RESTORE, COMPARE, END = "iterate", "validate", "restore", "co
 
 
 def compare_ranks(group: Group, learner: Learner, traces: Mapping[str, Trace]) -> None:
-    """Each acts and learns for itself, so no checkpoint is saved unless they have done so alike."""
+    """Check that all ranks have the same weights and actions, before a checkpoint is saved."""
     if group.size == 1:
         return
-    own = sha256(encode_arrays(learner.weights())), [each.hash for each in traces.values()]
+    own = sha256(encode_arrays(learner.weights())), [trace.hash for trace in traces.values()]
     for rank, theirs in enumerate(states := group.gather(own, COMPARE)):
         if theirs != states[0]:
             raise TidyError(

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from tidyrl.checkpoints.checkpoint import Checkpoint
-from tidyrl.checkpoints.history import ACTIVITIES, Entry, History, standing
-from tidyrl.checkpoints.store import CheckpointStore
+from tidyrl.config.run_config import TrainConfig
 from tidyrl.core.errors import UserError
 from tidyrl.core.group import Group
 from tidyrl.core.protocols import Learner, Tracker
@@ -19,12 +17,15 @@ from tidyrl.core.results import MISSING_RATE, WRAPPED_RETURN, means_of
 from tidyrl.core.seeding import stream
 from tidyrl.envs.trace import Trace, Turns
 from tidyrl.models.determinism import seeded_torch
+from tidyrl.runs import migrations
+from tidyrl.runs.checkpoint import Checkpoint
+from tidyrl.runs.history import ACTIVITIES, Entry, History, standing
+from tidyrl.runs.store import CheckpointStore
 from tidyrl.support.console import warn
 from tidyrl.support.state import load_state, load_weights
 from tidyrl.support.stateful import StateWatch
 from tidyrl.training import lockstep
 from tidyrl.training.callbacks import Callback, RunView
-from tidyrl.training.config import TrainConfig
 from tidyrl.training.late_replay import LateReplay
 from tidyrl.training.validation import Validator
 
@@ -104,10 +105,12 @@ class Training:
         if not saved or saved[-1]["step"] != self.learner.steps:
             self._save(self._entry() | {"scheduled": False})
 
-    def mend_pieces(self) -> None:
-        """At the end, hash every piece, since a disk may damage one and leave its times alone."""
-        if self.checkpoints.pieces.exists():
-            self.checkpoints.mend_pieces(self.learner.training_state())
+    def repair_chunks(self) -> None:
+        """Hash every buffer chunk at the end, since a disk may damage one and leave its times
+        alone.
+        """
+        if self.checkpoints.chunks.exists():
+            self.checkpoints.repair_chunks(self.learner.training_state())
 
     def replay_late(self, folder: Path) -> str | None:
         """Why the finished run cannot be proved, if a replay of its late episodes shows that."""
@@ -115,15 +118,16 @@ class Training:
             return None
         with self.seeded("validations"):
             validation = self.last_turns.get("validation")
-            return self.late_replay.doubt(folder, self.learner.policy, validation)
+            return self.late_replay.unprovable_reason(folder, self.learner.policy, validation)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """A callback that the checkpoint knows nothing of starts afresh."""
-        checkpoint.check_pieces()
-        state = load_state(checkpoint.folder, checkpoint.pieces_folder, self.device)
+        """Load a checkpoint. A callback that it knows nothing of starts afresh."""
+        checkpoint.check_chunks()
+        state = load_state(checkpoint.folder, checkpoint.chunks_folder, self.device)
         for name, saved in state.pop(_CALLBACKS, {}).items():
             if name in self.callbacks:
                 self.callbacks[name].load_state_dict(saved)
+        state = migrations.training_state(state, self.learner)
         self.group.broadcast(lockstep.RESTORE)
         saved = self.group.broadcast((load_weights(checkpoint.folder), state), lockstep.RESTORE)
         self.learner.restore(*saved)
@@ -174,7 +178,8 @@ class Training:
                 history.pending = (Record.of_totals(history.pending) | view.logged).totals
             for name, data in view.files.items():
                 tracker.write_file(step, name, data)
-        self.asked_to_stop += [step] if view.stop_reason else []
+        if view.stop_reason:
+            self.asked_to_stop.append(step)
         return view.stop_reason if self.recorded_stops is None else self.recorded_stops.get(step)
 
     def seeded(self, purpose: str) -> AbstractContextManager[None]:
@@ -194,7 +199,7 @@ class Training:
             lockstep.compare_ranks(self.group, self.learner, self.traces)
             state = self.learner.training_state()
             states = {name: callback.state_dict() for name, callback in self.callbacks.items()}
-            if states := {name: each for name, each in states.items() if each}:
+            if states := {name: saved for name, saved in states.items() if saved}:
                 state[_CALLBACKS] = states
             self.last_turns = {name: trace.take() for name, trace in self.traces.items()}
             hashes = {name: turns.hashes for name, turns in self.last_turns.items()}
@@ -240,8 +245,34 @@ class Training:
         tracker.write(steps, values)
 
     def _finite(self, values: Mapping[str, float], prefix: str = "") -> dict[str, float]:
-        """A learner may give NaN for a figure that is undefined. An episode's NaN is inf - inf."""
+        """Keep the finite values, and warn of infinite ones.
+
+        A learner may give NaN for a figure that is undefined. An episode's NaN is inf - inf.
+        """
         for name, value in values.items():
             if math.isinf(value) or (math.isnan(value) and (prefix or name.startswith("episode/"))):
                 self.warn_once(f"{prefix}{name} is infinite at some steps, which are left out.")
         return {name: value for name, value in values.items() if math.isfinite(value)}
+
+
+class _Nowhere:
+    def write(self, step: int, values: dict[str, float]) -> None:
+        pass
+
+    def write_file(self, step: int, name: str, data: bytes) -> None:
+        pass
+
+
+def train_again(training: Training, entries: Sequence[Entry], last_step: int) -> Iterator[Entry]:
+    """Train as a run did, and yield each new checkpoint.
+
+    `entries` are its own, with any from a signal.
+    """
+    steps = {entry["step"] for entry in entries}
+    training.recorded_stops = {e["step"]: e["stopped_by"] for e in entries if "stopped_by" in e}
+    for step in training.run(_Nowhere()):
+        if step in steps:
+            training.checkpoint_now()
+        yield from (entry for entry in training.history.checkpoints[-1:] if entry["step"] == step)
+        if step >= last_step:
+            break

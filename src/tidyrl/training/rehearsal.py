@@ -9,14 +9,15 @@ from tidyrl.algorithms.algorithm import Algorithm, Setup, algorithm_class
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.compiler.function import Compiler
 from tidyrl.compiler.graph import UnsupportedError
+from tidyrl.config.run_config import RunConfig
 from tidyrl.core.record import Record
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
+from tidyrl.envs.capabilities import logs_of
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import Task
 from tidyrl.support.console import silenced
 from tidyrl.training.assembly import build_algorithm, build_first_model
-from tidyrl.training.config import RunConfig
 
 # It goes on until every optimiser has taken a step, or for this many iterations.
 _ITERATIONS, _EPISODE = 8, 3
@@ -41,7 +42,7 @@ class _StandIn:
 
     def _view(self) -> tuple[Observation, Array]:
         arrays, rows = self.spec.observations.items(), self.num_envs
-        seen = {name: np.ones((rows, *each.shape), each.dtype) for name, each in arrays}
+        seen = {name: np.ones((rows, *array.shape), array.dtype) for name, array in arrays}
         return seen, np.ones((rows, self.spec.action.choices), bool)
 
     def step(self, action: Action) -> tuple[Step, Record]:
@@ -59,14 +60,16 @@ class _StandIn:
 
 
 def rehearse(config: RunConfig, spec: EnvSpec, bare_spec: EnvSpec, task: Task) -> Arithmetic:
-    """It begins near the run's end, where any warming up is over."""
+    """Run the algorithm briefly with nothing computed, from near the run's end, after any warming
+    up.
+    """
     compiler = Compiler("rehearsal")
     with silenced():
         model = build_first_model(config, spec, compiler)
         if config.device != "cpu" or not getattr(config.algorithm, "fast_path", True):
             return Arithmetic(compiles=False)
         requirements = config.train.requirements
-        results = [task.score, *(each.name for each in requirements)]
+        results = [task.score, *(requirement.name for requirement in requirements)]
         env, other = (_StandIn(spec, config.env.num_envs, results) for _ in range(2))
         collector, total = Collector(env), config.train.total_steps
         setup = Setup(
@@ -75,7 +78,7 @@ def rehearse(config: RunConfig, spec: EnvSpec, bare_spec: EnvSpec, task: Task) -
             bare_spec=bare_spec,
             requirements=requirements,
             compiler=compiler,
-            logs=task.logs(),
+            logs=logs_of(task),
         )
         learner = build_algorithm(config, setup)
         collector.runner.steps = max(total - 1, getattr(config.algorithm, "learning_starts", 0))
@@ -94,12 +97,15 @@ def rehearse(config: RunConfig, spec: EnvSpec, bare_spec: EnvSpec, task: Task) -
 
 
 def _run(learner: Algorithm, env: _StandIn) -> None:
-    """Any other error is either the stand-in's doing, or will come again in training."""
+    """Iterate until every optimiser has stepped.
+
+    Any other error is either the stand-in's doing, or will come again in training.
+    """
     try:
         next(play_steps(env, learner.policy, 1))
         for _ in range(_ITERATIONS):
             learner.iterate()
-            if all(each.has_run for each in learner.setup.optimisers):
+            if all(optimiser.has_run for optimiser in learner.setup.optimisers):
                 break
     except UnsupportedError:
         raise

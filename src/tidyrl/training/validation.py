@@ -7,7 +7,9 @@ from itertools import takewhile
 
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.core.protocols import Env, Policy
+from tidyrl.core.record import Record
 from tidyrl.core.results import episode_record, means_of
+from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import Task
 from tidyrl.envs.trace import Trace
@@ -49,7 +51,7 @@ class Validator:
 
 
 class LogsValidator(Validator):
-    """Without a simulator, the learner measures itself on the held-out logs."""
+    """Validates without a simulator: the learner measures itself on the held-out logs."""
 
     def __init__(self, measure: Callable[[], dict[str, float]]) -> None:
         self.measure, self.trace, self.listeners = measure, Trace(), []
@@ -80,3 +82,30 @@ def in_place_of_training(collector: Collector, make: Callable[[], Env]) -> Itera
     with closing(make()) as env:
         yield env
     collector.load_state_dict(state)
+
+
+class Reopened:
+    """An env of which no second copy may be alive.
+
+    After `close`, the next `reset` makes it anew.
+    """
+
+    def __init__(self, make: Callable[[], Env]) -> None:
+        self.make, self.env, self.is_open = make, make(), True
+        self.spec, self.num_envs = self.env.spec, self.env.num_envs
+
+    def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
+        if not self.is_open:
+            self.env, self.is_open = self.make(), True
+        return self.env.reset(rows, episodes)
+
+    def step(self, action: Action) -> tuple[Step, Record]:
+        return self.env.step(action)
+
+    def render(self, row: int) -> Array | None:
+        return self.env.render(row)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.env.close()

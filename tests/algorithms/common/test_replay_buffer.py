@@ -10,8 +10,8 @@ from tidyrl.core.step import Action
 from tidyrl.envs.filters.chain import stacked_frames
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.task import open_task
-from tidyrl.support.routine import Routine
-from tidyrl.support.state import load_state, pieces_named, save_state
+from tidyrl.native.routine import Routine
+from tidyrl.support.state import chunks_named, load_state, save_state
 
 
 class Filler:
@@ -121,9 +121,9 @@ def test_a_state_costs_what_is_new_and_does_not_depend_on_earlier_ones(tmp_path)
     for _ in range(40):
         save_state(tmp_path / "often", {}, often.fill(30).state_dict(), pieces)
         written.append(len(list(pieces.iterdir())))
-    assert max(np.diff(written)) == 2 < len(pieces_named(tmp_path / "often")) == 9
+    assert max(np.diff(written)) == 2 < len(chunks_named(tmp_path / "often")) == 9
     save_state(tmp_path / "once", {}, once.fill(1200).state_dict())
-    assert pieces_named(tmp_path / "once") == pieces_named(tmp_path / "often")
+    assert chunks_named(tmp_path / "once") == chunks_named(tmp_path / "often")
 
     again = Filler(toy_env("Guess", 3), 2000).buffer
     again.load_state_dict(load_state(tmp_path / "often", pieces))

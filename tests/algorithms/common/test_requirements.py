@@ -11,7 +11,7 @@ from tidyrl.algorithms.common.lagrangian import Costs
 from tidyrl.algorithms.common.replay_buffer import ReplayBuffer
 from tidyrl.core.requirements import Requirement, requirements_of
 from tidyrl.envs.in_place import StepArrays
-from tidyrl.support.routine import Routine
+from tidyrl.native.routine import Routine
 
 THROTTLE = ("task=gym", "env.id=pitfalls:Throttle", "env.metrics=[heat_sum,used,gentle]")
 PPO = ("train.total_steps=16000", "ppo.rollout_steps=16", "ppo.epochs=4", "model.hidden=[16]")

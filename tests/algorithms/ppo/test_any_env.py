@@ -14,13 +14,13 @@ from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.advantages import advantage_change, estimate_advantages
 from tidyrl.algorithms.common.collector import Collector
 from tidyrl.algorithms.common.held_noise import HeldNoise
-from tidyrl.algorithms.ppo.adaptive_lr import AdaptiveLR
+from tidyrl.algorithms.ppo.adaptations import AdaptiveLR
 from tidyrl.algorithms.ppo.config import PPOConfig
 from tidyrl.compiler.noise import RowNoise
 from tidyrl.core.spec import ActionPart, ActionSpec, EnvSpec
 from tidyrl.models.hurdle import HurdleHeads
 from tidyrl.models.value_scale import ValueScale
-from tidyrl.support.routine import Routine
+from tidyrl.native.routine import Routine
 
 PARTS = ("ppo.noise_repeat=16", "model.normalise_values=true", "model.critic_norm=true")
 ORDER = ("task=gym", "env.id=ailing:Order", "model.hurdle=true")

@@ -136,7 +136,7 @@ def test_the_path_is_in_the_fingerprint_and_a_run_can_go_on_along_the_other(proj
 @pytest.mark.slow
 def test_the_cache_notices_an_edit_to_an_imported_file(tmp_path):
     Path(tmp_path, "kernel.py").write_text(
-        "from tidyrl.support.compiled import compiled\nfrom number import N\n"
+        "from tidyrl.native.compiled import compiled\nfrom number import N\n"
         "@compiled\ndef f():\n    return N\nprint(f(), len(f.stats.cache_hits))"
     )
     printed = []

@@ -14,7 +14,7 @@ from tidyrl.evaluation.episodes import play
 from tidyrl.exporters.parity import check_parity
 from tidyrl.exporters.policy_onnx import build_policy
 from tidyrl.exporters.unity import build_unity
-from tidyrl.support.routine import Routine
+from tidyrl.native.routine import Routine
 
 
 def sac(name, *settings):
@@ -131,7 +131,7 @@ def test_both_graphs_squash_as_the_policy_does_and_hold_no_critic(observation, a
     learner, make = sac("Anything", f"env.kwargs={{observation:{observation},action:{action}}}")
     learner.iterate()
     learner.model.head.weight.data *= 100
-    bare = make.__self__.bare("test", 4)
+    bare = make.__self__.make_unfiltered("test", 4)
     for build in (build_policy, build_unity):
         graph = build(learner.model, Chain(["rescale"], bare.spec, 1), {})
         check_parity(graph, learner.model, bare, ["rescale"])

@@ -10,7 +10,6 @@ from tidyrl.algorithms.bc.config import BCConfig
 from tidyrl.algorithms.common.acting import no_memory
 from tidyrl.algorithms.offline.learner import AT_ONCE, OfflineAlgorithm, log_likelihood
 from tidyrl.algorithms.offline.logged_steps import Steps
-from tidyrl.core.protocols import State
 from tidyrl.models.actor import Actor
 
 MINIBATCHES = 16  # in an iteration
@@ -59,7 +58,3 @@ class BC(OfflineAlgorithm):
             "bc/held_out_agreement": action.discrete == steps.discrete,
             "bc/held_out_error": abs(action.continuous - steps.continuous),
         }
-
-    def load_state_dict(self, state: State) -> None:
-        """Earlier releases kept some of it one level down."""
-        super().load_state_dict(state | state.get("updater", {}))

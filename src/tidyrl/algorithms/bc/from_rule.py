@@ -19,7 +19,7 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import RESTARTING, Action
 from tidyrl.envs.logs.episodes import Episode, Logs
 from tidyrl.envs.runner import Transition, play_steps
-from tidyrl.envs.task import Task
+from tidyrl.envs.task import Task, load_rule
 from tidyrl.support.console import say
 
 # The rule plays a tenth as many steps as the run, within these limits. Each is drawn this often.
@@ -35,19 +35,19 @@ def _episodes(spec: EnvSpec, played: Iterable[Transition]) -> Iterator[Episode]:
             by_episode[int(transition.episodes[row])].append((transition, row))
     for steps in by_episode.values():
         observation = {
-            name: np.array([each.observation[name][row] for each, row in steps])
+            name: np.array([transition.observation[name][row] for transition, row in steps])
             for name in spec.observations
         }
-        mask = np.array([each.action_mask[row] for each, row in steps])
-        discrete = np.array([each.step.action.discrete[row] for each, row in steps])
-        continuous = np.array([each.step.action.continuous[row] for each, row in steps])
-        reward = np.array([each.step.reward[row] for each, row in steps])
+        mask = np.array([transition.action_mask[row] for transition, row in steps])
+        discrete = np.array([transition.step.action.discrete[row] for transition, row in steps])
+        continuous = np.array([transition.step.action.continuous[row] for transition, row in steps])
+        reward = np.array([transition.step.reward[row] for transition, row in steps])
         yield Episode(observation, mask, Action(discrete, spec.action.as_taken(continuous)), reward)
 
 
 def demonstrate(name: str, task: Task, seed: int, total_steps: int) -> LoggedSteps:
     """Play the rule on training episodes. A function meets the env without its filters."""
-    rule: Any = task.rule(name, "train.clone")
+    rule: Any = load_rule(task, name, "train.clone")
     is_policy = hasattr(rule, "act")
     rows, steps = task.config.num_envs, min(max(total_steps // 10, FEWEST_STEPS), MOST_STEPS)
     say(f"Cloning {name}, from {steps:,} steps of its play.")

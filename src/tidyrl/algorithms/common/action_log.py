@@ -15,11 +15,11 @@ from tidyrl.core.protocols import State
 from tidyrl.core.seeding import stream
 from tidyrl.core.step import Action, Array, Observation, Step
 from tidyrl.envs.runner import Runner
-from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import Tape
-from tidyrl.support.counters import add
-from tidyrl.support.native import Call, bytes_of
-from tidyrl.support.routine import Routine, Stage
+from tidyrl.native.calls import Call, bytes_of
+from tidyrl.native.compiled import compiled
+from tidyrl.native.copies import Tape
+from tidyrl.native.counters import add
+from tidyrl.native.routine import Routine, Stage
 
 _ODD_MULTIPLIER = 2654435761
 # The rows whose last finished episode is kept.
@@ -55,7 +55,9 @@ class ActionLog:
         self.finishing = [Call(_note_finished, self._finished, self._time, *ended)]
 
     def _mixing(self, rows: Array, carry: int, arrays: Sequence[Array]) -> list[Stage]:
-        """A row is hashed as little-endian 32-bit words, each times a random odd number."""
+        """Make the stages that hash each row, as little-endian 32-bit words times random odd
+        numbers.
+        """
         parts = [bytes_of(array) for array in arrays if array.size]
         words = -(-sum(part.shape[1] for part in parts) // 4)
         odd = stream(0, "row hash").integers(2**32, size=words, dtype=np.uint32) | 1
@@ -67,7 +69,9 @@ class ActionLog:
         return stages
 
     def _take_from_tape(self) -> None:
-        """It also drops the blocks that no running or kept episode reaches."""
+        """Move the new actions into the log, and drop the blocks that no running or kept episode
+        needs.
+        """
         self._blocks += self._tape.take()
         kept = self._finished[self._finished["length"] > 0]
         needed = min([*self._oldest, *(kept["end"] - kept["length"])])
@@ -79,12 +83,12 @@ class ActionLog:
             del self._blocks[0]
 
     def _actions(self, start: int, end: int, rows: slice) -> dict[str, Array]:
-        """Those between two times, as [T, N, ...]."""
+        """The actions between two times, as [T, N, ...]."""
         self._take_from_tape()
         count, actions = len(self.hashes), {}
         for name, like in self.runner.now.action._asdict().items():
             blocks = [like[:0], *(block[name] for block in self._blocks)]
-            steps = [each.reshape(len(each) // count, *like.shape)[:, rows] for each in blocks]
+            steps = [block.reshape(len(block) // count, *like.shape)[:, rows] for block in blocks]
             actions[name] = np.concatenate(steps)[start - self._first : end - self._first]
         return actions | {"discrete": actions["discrete"].astype(np.int32)}
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from tidyrl.core import sums
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
-from tidyrl.support.native import Call
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
 
 
 def estimate_advantages(
@@ -54,7 +54,10 @@ def _accumulate(rows: Array, carried: Array) -> None:
 
 
 def standardised(values: Tensor, ignored: Tensor | None = None) -> Tensor:
-    """Those that are `ignored` take no part, and stay 0. A single value is left as it is."""
+    """Standardise the values.
+
+    Any that are `ignored` take no part, and stay 0. A single one is left as it is.
+    """
     if ignored is None:
         return (values - values.mean()) / (values.std() + 1e-8) if len(values) > 1 else values
     count, values = (~ignored).sum(), values * ~ignored
@@ -64,7 +67,10 @@ def standardised(values: Tensor, ignored: Tensor | None = None) -> Tensor:
 
 
 def explained_variance(predicted: Array, actual: Array) -> float:
-    """1 is a perfect critic, and 0 no better than a constant. NaN if the returns are constant."""
+    """The share of the returns' variance that the critic explains.
+
+    1 is a perfect critic, and 0 no better than a constant. NaN if the returns are constant.
+    """
     variance = sums.variance(actual)
     return 1 - sums.variance(actual - predicted) / variance if variance > 0 else float("nan")
 

@@ -14,11 +14,11 @@ from tidyrl.core.step import Array
 from tidyrl.envs.phases import past_last_phase, phase_offset
 from tidyrl.envs.runner import Runner, Transition
 from tidyrl.envs.trace import Trace
-from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import copying
-from tidyrl.support.counters import is_any
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.copies import copying
+from tidyrl.native.counters import is_any
+from tidyrl.native.routine import Routine, Stage, When
 
 # Staggered rows fall into this many groups.
 GROUPS = 4
@@ -31,7 +31,7 @@ class Collector:
     """
 
     def __init__(self, env: Env, phase_starts: Sequence[int] = (), replays: bool = True) -> None:
-        """Unless the env `replays`, the running episodes are restarted when a state is loaded."""
+        """Unless the env `replays`, loading a state restarts the running episodes."""
         self.replays, self.phase_starts = replays, np.array(phase_starts, np.int64)
         self.spec, self.num_envs, self.trace = env.spec, env.num_envs, Trace()
         self.runner = runner = Runner(env, self.trace)
@@ -87,7 +87,7 @@ class Collector:
         step.repeat(steps)
 
     def begin(self) -> None:
-        """Call it before any stages of `stepping` run."""
+        """Start the first episodes. Call it before any stages of `stepping` run."""
         self.runner.clock.lap("update")
         if not self.started[0]:
             self._restart(np.ones(self.num_envs, bool))
@@ -104,7 +104,7 @@ class Collector:
             self._restart(is_due)
 
     def play_together(self, agent: Agent) -> Iterator[Transition]:
-        """Every row plays the next episode, to its end. Nothing is left to replay after it."""
+        """Play the next episode to its end in every row. Nothing is left to replay after that."""
         episodes = self.started + phase_offset(self.phase_starts, self.runner.steps)
         self.started += 1
         self.runner.start(np.ones(self.num_envs, bool), np.full(self.num_envs, episodes.max()))
@@ -139,8 +139,7 @@ class Collector:
         self.diverged = state["diverged"]
         if self.ranges:
             self.ranges.load_state_dict(state.get("ranges", {}))
-        # Format 1 counted the episodes of all rows together.
-        self.started[:] = state.get("started", -(-state.get("next_episode", 0) // self.num_envs))
+        self.started[:] = state["started"]
         if not self.started[0]:
             return
         # An extension may drop phases, whose episodes cannot go on.

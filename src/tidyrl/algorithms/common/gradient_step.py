@@ -14,8 +14,8 @@ from tidyrl.compiler.in_place import InPlace
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
-from tidyrl.support.copies import Tape
-from tidyrl.support.routine import Stage
+from tidyrl.native.copies import Tape
+from tidyrl.native.routine import Stage
 
 # It gives one number, or that and the metrics to log.
 Loss: TypeAlias = Callable[..., Tensor | tuple[Tensor, Mapping[str, Tensor]]]
@@ -25,7 +25,10 @@ TOTAL = ""
 
 
 class GradientStep:
-    """Call it with the loss's arguments and a learning rate. Dropout is on for the while."""
+    """One optimiser step on a loss.
+
+    Call it with the loss's arguments and a learning rate. Dropout is on for the while.
+    """
 
     def __init__(
         self,
@@ -41,11 +44,13 @@ class GradientStep:
             loss,
             max_grad_norm,
         )
-        self.parameters = [each for optimiser in optimisers for each in optimiser.parameters]
+        self.parameters = [
+            parameter for optimiser in optimisers for parameter in optimiser.parameters
+        ]
         self.name = getattr(loss, "__name__", "loss").replace("<lambda>", "loss")
         self._step, self._measure, self._apply = (
-            compiler.function(each, loss)
-            for each in (self._whole, self._first_half, self._second_half)
+            compiler.function(method, loss)
+            for method in (self._whole, self._first_half, self._second_half)
         )
         self._kept: list[Tensor] = []
         # The names of its metrics, and their values for each call since they were last taken.
@@ -67,8 +72,8 @@ class GradientStep:
         return stage
 
     def measure(self, *arguments: Any) -> dict[str, Any]:
-        """The metrics of a step that has yet to be taken. `apply` takes it."""
-        self._kept = self._kept or [torch.zeros_like(each) for each in self.parameters]
+        """Compute a step's metrics and gradients without taking it. `apply` takes it."""
+        self._kept = self._kept or [torch.zeros_like(parameter) for parameter in self.parameters]
         self._rows.append(self._measure.on_device(*arguments))
         self.has_run = True
         return dict(zip(*self._rows[-1], strict=True))
@@ -102,22 +107,24 @@ class GradientStep:
                     raise UserError(
                         f"algo: {self.name} must give one number, which depends on the weights."
                     )
-                trained = [each for each in self.parameters if each.requires_grad]
+                trained = [parameter for parameter in self.parameters if parameter.requires_grad]
                 found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
         finally:
             self.model.eval()
         gradients = [
             next(found) if p.requires_grad else torch.zeros_like(p) for p in self.parameters
         ]
-        return [each.contiguous() for each in gradients], {**metrics, TOTAL: loss}
+        return [gradient.contiguous() for gradient in gradients], {**metrics, TOTAL: loss}
 
     def _clipped(self, *arguments: Any) -> tuple[list[Tensor], Any]:
         gradients, metrics = self.gradients(*arguments)
         if self.max_grad_norm is not None:
-            metrics["grad_norm"] = norm = torch.stack([each.norm() for each in gradients]).norm()
+            metrics["grad_norm"] = norm = torch.stack(
+                [gradient.norm() for gradient in gradients]
+            ).norm()
             factor = (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)
-            gradients = [each * factor for each in gradients]
-        row = [torch.as_tensor(each).float().mean() for each in metrics.values()]
+            gradients = [gradient * factor for gradient in gradients]
+        row = [torch.as_tensor(metric).float().mean() for metric in metrics.values()]
         return gradients, (tuple(metrics), torch.stack(row))
 
     def _descend(self, gradients: Sequence[Tensor], lr: float) -> None:
@@ -126,7 +133,7 @@ class GradientStep:
             optimiser.step(list(islice(remaining, len(optimiser.parameters))), lr)
 
     def take_metrics(self) -> dict[str, Array]:
-        """By name, a value for each call since the last time. Only now do they leave the device."""
+        """Take each metric's values since the last call. Only now do they leave the device."""
         for stage in self._in_place:
             stage.hand_over()
         rows, self._rows = self._rows, []
@@ -143,7 +150,7 @@ class GradientStep:
         return metrics
 
     def state_dict(self) -> State:
-        """That of its first optimiser. Any others are checkpointed by whoever brought them."""
+        """The first optimiser's state. Any others are checkpointed by whoever brought them."""
         return self.optimisers[0].state_dict()
 
     def load_state_dict(self, state: State) -> None:
@@ -151,7 +158,7 @@ class GradientStep:
 
 
 class _InPlaceStep(InPlace):
-    """Its metrics go on a tape."""
+    """A gradient step as a stage, whose metrics go on a tape."""
 
     def __init__(self, step: GradientStep, arguments: tuple[Any, ...]) -> None:
         super().__init__(step._step, arguments)
@@ -175,7 +182,7 @@ class _InPlaceStep(InPlace):
 
 
 def first_not_finite(metrics: Mapping[str, Array]) -> str | None:
-    """If a loss or its gradient was NaN or infinite: the one term that was, or else the whole."""
+    """Name the one loss term that was NaN or infinite, or else the whole loss, if any was."""
     if (
         not metrics
         or (is_finite := np.isfinite(metrics[TOTAL] + metrics.get("grad_norm", 0))).all()

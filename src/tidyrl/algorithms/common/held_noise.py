@@ -16,10 +16,10 @@ from tidyrl.compiler.noise import RowNoise
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
 from tidyrl.models.heads import draw_noise, room_for_noise
-from tidyrl.support.compiled import compiled
-from tidyrl.support.generators import addresses_of, uniform
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.generators import addresses_of, uniform
+from tidyrl.native.routine import Routine, Stage, When
 
 FIRST_STEPS = 10_000
 # How far each episode moves the share of those that have found nothing.
@@ -39,10 +39,13 @@ _TALLY = np.dtype(
 
 
 class HeldNoise:
-    """Before each step, `drawing` fills `draws` from the noise. After it comes `noting`."""
+    """Exploration noise that is held over several steps.
+
+    Before each step, `drawing` fills `draws` from the noise. After it comes `noting`.
+    """
 
     def __init__(self, setup: Setup, noise: RowNoise, longest: int) -> None:
-        """It holds a draw for at most `longest` steps. With 1 it holds none."""
+        """A draw is held for at most `longest` steps. With 1, none is held."""
         self.rng, self.longest = setup.rng("held noise"), longest
         spec, rows = setup.collector.spec.action, setup.collector.num_envs
         runner, steps = setup.collector.runner, np.arange(1, longest + 1)
@@ -76,7 +79,7 @@ class HeldNoise:
 
     def state_dict(self) -> State:
         state: dict[str, Any] = {name: self.tally[name].item() for name in _TALLY.names or ()}
-        held = [each.copy() for each in self.held]
+        held = [array.copy() for array in self.held]
         return state | {"rng": self.rng.bit_generator.state, "held": held, "left": self.left.copy()}
 
     def load_state_dict(self, state: State) -> None:
@@ -97,7 +100,10 @@ def _is_due(tally: Array, steps: Array, first_steps: int) -> bool:
 
 @compiled
 def _note(tallies: Array, reward: Array, done: Array, returns: Array) -> None:
-    """An episode has found nothing if it returns just what the first one did."""
+    """Count the episodes that have found a reward.
+
+    An episode has found nothing if it returns just what the first one did.
+    """
     tally = tallies[0]
     for row in range(len(reward)):
         tally.rewarded_steps += reward[row] > 0
@@ -112,7 +118,10 @@ def _note(tallies: Array, reward: Array, done: Array, returns: Array) -> None:
 
 @compiled
 def _keep(held: Array, draws: Array, left: Array) -> None:
-    """A row with steps left takes its held draws. Any other holds its new ones."""
+    """Hold or renew each row's draws.
+
+    A row with steps left takes its held draws. Any other holds its new ones.
+    """
     for row in range(len(left)):
         for i in range(draws.shape[1]):
             draws[row, i] = held[row, i] = held[row, i] if left[row] else draws[row, i]

@@ -36,7 +36,7 @@ WINDOW = 32
 
 
 class Costs(NamedTuple):
-    """[..., K] for K requirements. A higher cost is worse."""
+    """Costs as [..., K], for K requirements. A higher cost is worse."""
 
     # For a metric that comes during an episode: its change in this step.
     of_step: Array
@@ -54,8 +54,8 @@ class Lagrangian(Stateful):
         self, requirements: Sequence[Requirement], runner: Runner, total_steps: int
     ) -> None:
         self.requirements, self.runner, self.total_steps = requirements, runner, total_steps
-        self.signs = np.array([each.sign for each in requirements], float)
-        self.bounds = np.array([each.bound for each in requirements])
+        self.signs = np.array([requirement.sign for requirement in requirements], float)
+        self.bounds = np.array([requirement.bound for requirement in requirements])
         count = len(requirements)
         # Each metric's last value in the running episodes, and whether any came before an end.
         self.so_far = np.zeros((len(runner.lengths), count))
@@ -75,7 +75,9 @@ class Lagrangian(Stateful):
         """Return a step's costs, and note any episodes that it ends. Call it after every step."""
         runner, done = self.runner, step.done
         results = {"return": runner.returns, "length": runner.lengths, **step.info}
-        values = np.stack([results[each.name] for each in self.requirements], axis=1, dtype=float)
+        values = np.stack(
+            [results[requirement.name] for requirement in self.requirements], axis=1, dtype=float
+        )
         is_given, excess = np.isfinite(values), self.signs * (values - self.bounds)
         self.is_stepwise |= is_given[~done].any(axis=0)
         self.so_far[runner.lengths <= 1] = 0
@@ -100,7 +102,7 @@ class Lagrangian(Stateful):
             self.integral = np.clip(self.integral + rates * time * errors, 0, LARGEST_INTEGRAL)
             self.multipliers = np.maximum(PROPORTIONAL_GAIN * errors + self.integral, 0)
         pairs = zip(self.requirements, self.multipliers.tolist(), strict=True)
-        return {f"multiplier/{each.name}": multiplier for each, multiplier in pairs}
+        return {f"multiplier/{candidate.name}": multiplier for candidate, multiplier in pairs}
 
     def note_validation(self, means: Mapping[str, float], is_other_data: bool = False) -> None:
         """Correct the aim by how the greedy policy differs from training's exploring one.
@@ -109,17 +111,19 @@ class Lagrangian(Stateful):
         """
         if len(self.recent):
             excess, spread = self._moments()
-            values = np.array([means.get(each.name, np.nan) for each in self.requirements])
+            values = np.array(
+                [means.get(requirement.name, np.nan) for requirement in self.requirements]
+            )
             least = 0 if is_other_data else -spread
             gap = np.clip(self.signs * (values - self.bounds) - excess, least, 2 * spread)
             self.gap = np.where(np.isnan(gap), self.gap, (self.gap + gap) / 2)
 
     def is_met(self) -> bool:
-        """By the latest episodes. With none, nothing has been missed."""
+        """Whether the latest episodes meet the requirements. With none, nothing has been missed."""
         return not len(self.recent) or bool((self._moments()[0] <= 0).all())
 
     def _errors(self) -> tuple[Array, float]:
-        """From -1 to 1, and the time since the last ones."""
+        """The controller's errors, from -1 to 1, and the time since the last ones."""
         (excess, spread), steps = self._moments(), self.runner.steps
         time = min((steps - self.updated_at) / self.total_steps, LONGEST_UPDATE)
         if not self.updated_at:
@@ -139,7 +143,7 @@ class Lagrangian(Stateful):
 
     @property
     def weights(self) -> Array:
-        """Of each cost beside the reward, if both are of the same size."""
+        """The weight of each cost beside the reward, if both are of the same size."""
         return exp_each(self.multipliers) - 1
 
     @property
@@ -167,5 +171,5 @@ class Lagrangian(Stateful):
 
 
 def priced(costs: Array, prices: Array) -> Array:
-    """[..., K] costs as reward."""
+    """Convert costs [..., K] into reward."""
     return sums.total(costs * prices, axis=-1).astype(np.float32)

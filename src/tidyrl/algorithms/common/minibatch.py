@@ -5,18 +5,20 @@ import numpy as np
 from tidyrl.algorithms.common.replay_buffer import NO_SLOT, ReplayBuffer, Transitions
 from tidyrl.core.step import Array, Observation
 from tidyrl.envs.in_place import StepArrays
-from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import copying, gathering
-from tidyrl.support.generators import addresses_of, below
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.copies import copying, gathering
+from tidyrl.native.generators import addresses_of, below
+from tidyrl.native.routine import Stage
 
 # The most transitions whose slots are drawn together.
 _DRAWN = 8192
 
 
 class Minibatch:
-    """Each run of `drawing` fills `transitions` anew, evenly and with replacement.
+    """A minibatch from the replay buffer.
+
+    Each run of `drawing` fills `transitions` anew, evenly and with replacement.
 
     `later` says how many more minibatches will follow before the buffer changes.
     """
@@ -61,7 +63,10 @@ class Minibatch:
             self.drawing.append(Call(_open_empty, after.action_mask, np.array(branches, np.int64)))
 
     def _seeing(self, observation: Observation, places: Array) -> list[Stage]:
-        """A stack's frames are those of its slot and of the ones before, to which `places` move."""
+        """Make the stages that read the observations at `places`.
+
+        A stack's frames are those of its slot and of the ones before, to which `places` move.
+        """
         buffer, stages = self.buffer, list[Stage]()
         for age in range(buffer.frames):
             if age:
@@ -85,7 +90,9 @@ def _draw(
     latest: int,
     previous: Array,
 ) -> None:
-    """Of the `latest` slots, ones that a step has led to. Any others are drawn again, in rounds.
+    """Draw, of the `latest` slots, ones that a step has led to.
+
+    Any others are drawn again, in rounds.
 
     `drawn` holds those of several minibatches, and `cursor` how many are used, and how many in all.
     """
@@ -120,7 +127,7 @@ def _sum_rewards(
     n_steps: Array,
     limit: np.float32,
 ) -> None:
-    """Go on from `first` for n steps, or as far as the episode has."""
+    """Sum the discounted rewards from `first` on, for n steps or to the episode's end."""
     for i in range(len(first)):
         last[i], reward[i], discount[i] = first[i], 0, 1
         for step in range(n_steps[0]):
@@ -146,7 +153,7 @@ def _step_back(earlier: Array, places: Array, previous: Array) -> None:
 
 @compiled
 def _open_empty(mask: Array, branches: Array) -> None:
-    """The last mask of an episode may leave a branch no action. It then allows all."""
+    """Allow every action in a branch that has none, as an episode's last mask may leave it."""
     for row in range(len(mask)):
         start, is_stuck = 0, False
         for size in branches:

@@ -12,25 +12,32 @@ from tidyrl.core.protocols import State
 
 
 class Optimiser(ABC):
-    """`step` is plain torch, which changes the parameters and the `state` in place."""
+    """The base class of an optimiser.
+
+    `step` is plain torch, which changes the parameters and the `state` in place.
+    """
 
     def __init__(self, trained: nn.Module | Iterable[Tensor]) -> None:
         parameters = trained.parameters() if isinstance(trained, nn.Module) else trained
-        self.parameters = [each for each in parameters if each.requires_grad]
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.state: dict[str, list[Tensor]] = {}
 
     def zeros(self) -> list[Tensor]:
-        return [torch.zeros_like(each) for each in self.parameters]
+        return [torch.zeros_like(parameter) for parameter in self.parameters]
 
     @abstractmethod
     def step(self, gradients: Sequence[Tensor], lr: float) -> None: ...
 
     def state_dict(self) -> State:
-        return {name: [t.cpu().numpy().copy() for t in each] for name, each in self.state.items()}
+        return {
+            name: [t.cpu().numpy().copy() for t in tensors] for name, tensors in self.state.items()
+        }
 
     def load_state_dict(self, state: State) -> None:
         for name, tensors in self.state.items():
-            if [each.shape for each in tensors] != [each.shape for each in state.get(name, ())]:
+            if [tensor.shape for tensor in tensors] != [
+                array.shape for array in state.get(name, ())
+            ]:
                 raise UserError(
                     "The checkpoint's optimiser is of another kind, or has other parameters. "
                     "Use train.init_from to start from its weights alone."
@@ -51,7 +58,7 @@ class AdamW(Optimiser):
     ) -> None:
         super().__init__(trained)
         self.weight_decay, self.betas, self.eps = weight_decay, betas, eps
-        steps = [each.new_zeros((), dtype=torch.float32) for each in self.parameters]
+        steps = [parameter.new_zeros((), dtype=torch.float32) for parameter in self.parameters]
         self.state = {"mean": self.zeros(), "mean_square": self.zeros(), "steps": steps}
 
     def step(self, gradients: Sequence[Tensor], lr: float) -> None:
@@ -102,7 +109,7 @@ class Muon(Optimiser):
         self.others = AdamW((p for p in self.parameters if p not in set(matrices)), weight_decay)
         self.parameters = matrices + self.others.parameters
         self.state = {
-            "momentum": [torch.zeros_like(each) for each in matrices],
+            "momentum": [torch.zeros_like(matrix) for matrix in matrices],
             **self.others.state,
         }
 

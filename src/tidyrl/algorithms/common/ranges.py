@@ -6,9 +6,9 @@ import numpy as np
 
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array, Observation
-from tidyrl.support.compiled import compiled
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.routine import Stage
 
 
 class Ranges:
@@ -48,6 +48,9 @@ def _widen(ends: Array, values: Array) -> None:
 
 
 def ends_of(batches: Iterable[Array]) -> Array:
-    """Adding 0 turns -0 into 0, between which a minimum may choose by the CPU."""
+    """The lowest and the highest value of each element.
+
+    Adding 0 turns -0 into 0, between which a minimum may choose by the CPU.
+    """
     values = np.concatenate(list(batches))
     return np.stack([values.min(axis=0), values.max(axis=0)]) + 0

@@ -19,12 +19,12 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array
 from tidyrl.envs.filters.observations import frames_axis
 from tidyrl.envs.in_place import StepArrays
-from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import copying, scattering
-from tidyrl.support.counters import is_any
-from tidyrl.support.native import Call
-from tidyrl.support.pieces import Piece
-from tidyrl.support.routine import Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.copies import copying, scattering
+from tidyrl.native.counters import is_any
+from tidyrl.native.routine import Stage, When
+from tidyrl.support.state import BufferChunk
 
 # The ring has about this many blocks, of at least this many slots.
 BLOCKS, SMALLEST_BLOCK = 256, 256
@@ -33,7 +33,9 @@ NO_SLOT = -1
 
 
 class Transitions(NamedTuple):
-    """A target is `reward` + `discount` times the value of `next_observation`.
+    """A batch of steps.
+
+    A target is `reward` + `discount` times the value of `next_observation`.
 
     These are arrays, which a compiled function gets as tensors.
     """
@@ -79,7 +81,7 @@ class ReplayBuffer:
         self.previous, self.following = column(np.int64), column(np.int64)
         # How many slots there have been, and each row's latest.
         self.slots, self.latest = np.zeros(1, np.int64), np.zeros(num_envs, np.int64)
-        self.pieces: dict[int, Piece] = {}  # of the full blocks, by their first slot
+        self.chunks: dict[int, BufferChunk] = {}  # of the full blocks, by their first slot
 
     @property
     def count(self) -> int:
@@ -118,12 +120,14 @@ class ReplayBuffer:
         return places, stages
 
     def add_costs(self, rows: Array, costs: Costs) -> None:
-        """Those of the step that these rows have just taken."""
+        """Store the costs of the step that these rows have just taken."""
         self.costs[self.latest[rows] % self.capacity] = np.stack(costs, axis=1)[rows]
         self._charge(self.latest[rows], self.count - self.capacity)
 
     def _charge(self, slots: Array, oldest: int) -> None:
-        """Every step pays its episode's costs, since no observation need show what led to them."""
+        """Charge each step with its episode's costs, since no observation need show what led to
+        them.
+        """
         of_step, of_episode = self.costs[slots % self.capacity].swapaxes(0, 1)
         self.charged[slots % self.capacity] = of_step
         for index in np.flatnonzero(of_episode.any(axis=1)):
@@ -137,16 +141,18 @@ class ReplayBuffer:
         return [stacks] if self.frames == 1 else np.split(stacks, self.frames, self.axes[name])
 
     def _columns(self) -> dict[str, Array]:
-        """All but `following` and `charged`, which change, and follow from the others."""
+        """The columns to store: all but `following` and `charged`, which follow from the others."""
         names = ("action_mask", "discrete", "continuous", "reward", "terminated", "previous")
-        observation = {f"observation.{name}": each for name, each in self.observation.items()}
+        observation = {f"observation.{name}": array for name, array in self.observation.items()}
         costs = {"costs": self.costs} if len(self.prices) else {}
         return observation | {name: getattr(self, name) for name in names} | costs
 
     def _block(self, first: int, end: int) -> dict[str, Array]:
-        """Views of the ring."""
+        """Views of one block of the ring."""
         start = first % self.capacity
-        return {name: each[start : start + end - first] for name, each in self._columns().items()}
+        return {
+            name: column[start : start + end - first] for name, column in self._columns().items()
+        }
 
     def _blocks(self) -> Iterator[tuple[int, int]]:
         """The first slot and the end of each block that the ring holds."""
@@ -155,19 +161,19 @@ class ReplayBuffer:
             yield first, min(first + self.block, self.count)
 
     def state_dict(self) -> State:
-        known, self.pieces, pieces = self.pieces, {}, []
+        known, self.chunks, chunks = self.chunks, {}, []
         for first, end in self._blocks():
-            pieces.append(known.get(first) or Piece(self._block(first, end).copy))
+            chunks.append(known.get(first) or BufferChunk(self._block(first, end).copy))
             if end - first == self.block:
-                self.pieces[first] = pieces[-1]
-        return {"count": self.count, "latest": self.latest.copy(), "pieces": pieces}
+                self.chunks[first] = chunks[-1]
+        return {"count": self.count, "latest": self.latest.copy(), "pieces": chunks}
 
     def load_state_dict(self, state: State) -> None:
-        self.slots[0], self.latest[:], self.pieces = state["count"], state["latest"], {}
+        self.slots[0], self.latest[:], self.chunks = state["count"], state["latest"], {}
         self.following[: self.count] = NO_SLOT
         oldest = next(self._blocks(), (0, 0))[0]
-        for (first, end), piece in zip(self._blocks(), state["pieces"], strict=True):
-            block, stored = self._block(first, end), piece.read()
+        for (first, end), chunk in zip(self._blocks(), state["pieces"], strict=True):
+            block, stored = self._block(first, end), chunk.read()
             for name, column in block.items():
                 column[:] = stored[name]
             slots, previous = np.arange(first, end), block["previous"]
@@ -176,7 +182,7 @@ class ReplayBuffer:
             if len(self.prices):
                 self._charge(slots, oldest)
             if end - first == self.block:
-                self.pieces[first] = Piece(block.copy, piece.sha256)
+                self.chunks[first] = BufferChunk(block.copy, chunk.sha256)
 
 
 @compiled

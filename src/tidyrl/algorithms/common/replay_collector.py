@@ -16,10 +16,10 @@ from tidyrl.compiler.trees import map_tree
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Action, Array, Observation
 from tidyrl.envs.filters.chain import stacked_frames
-from tidyrl.support.compiled import compiled
-from tidyrl.support.counters import add, count_down, is_below
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, Stage, When, While
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.counters import add, count_down, is_below
+from tidyrl.native.routine import Routine, Stage, When, While
 
 # An iteration has at least this many env steps, so that logging it costs little beside it.
 SHORTEST_ITERATION = 64
@@ -31,7 +31,9 @@ Explore: TypeAlias = Callable[[Observation, Array], Action]
 
 
 class ReplayCollector:
-    """An iteration takes short rollouts, and after each the updates that have fallen due.
+    """Collects steps into a replay buffer.
+
+    An iteration takes short rollouts, and after each the updates that have fallen due.
 
     Write it as a loop over `minibatches`, or hand its stages to `iteration`.
     """
@@ -63,7 +65,7 @@ class ReplayCollector:
         return self.collector.runner.steps < self.random_steps
 
     def minibatches(self, explore: Explore) -> Iterator[Transitions]:
-        """One iteration, in which `explore` chooses the actions."""
+        """Run one iteration and yield its minibatches. `explore` chooses the actions."""
         self._explore = explore
         for stage in self._in_python.python_stages():
             if stage is _hand_out:
@@ -83,7 +85,9 @@ class ReplayCollector:
     def iteration(
         self, choosing: Sequence[Stage], updating: Sequence[Stage], observing: Sequence[Stage] = ()
     ) -> Routine:
-        """`choosing` writes `runner.now.action`, and `updating` learns from `batch`.
+        """Make the stages of one iteration.
+
+        `choosing` writes `runner.now.action`, and `updating` learns from `batch`.
 
         The first minibatch moves the normaliser, so that the weights are fitted to what they meet.
         """
@@ -109,7 +113,10 @@ class ReplayCollector:
         return Routine([self._begin, While(Call(is_below, runner.step_count, self._end), rollout)])
 
     def is_every(self, updates: int) -> Call:
-        """For `updating`: whether the run's updates, with this one, are a multiple of that many."""
+        """Whether the run's updates, with this one, are a multiple of `updates`.
+
+        It is for `updating`.
+        """
         return Call(_is_multiple, self._minibatch.later, updates, self._pace)
 
     def _begin(self) -> None:

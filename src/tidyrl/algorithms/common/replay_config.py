@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from tidyrl.algorithms.common.schedules import check_schedule_name
 from tidyrl.algorithms.config import AlgorithmConfig
+from tidyrl.core.keys import Role, setting
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.plugins import Named
-from tidyrl.support.settings import bounded
+from tidyrl.user_code.plugins import Named
 
 # What a slot of the buffer holds beside its observation and mask, at the least.
 _SLOT_BYTES = 25
@@ -16,29 +16,28 @@ _SLOT_BYTES = 25
 @dataclass(frozen=True)
 class ReplayConfig(AlgorithmConfig):
     # Adam's learning rate, and its schedule: `constant`, `linear`, `cosine` or `module:function`.
-    lr: float = bounded(3e-4, gt=0)
+    lr: float = setting(3e-4, gt=0)
     lr_schedule: Named = "constant"
     # The discount, and how many sampled rewards a target has before its estimate of the rest.
     # With None, that number goes by whether episodes terminate.
-    gamma: float = bounded(0.99, ge=0, le=1)
-    n_steps: int | None = bounded(1, ge=1, le=1000)
+    gamma: float = setting(0.99, ge=0, le=1)
+    n_steps: int | None = setting(1, ge=1, le=1000)
     # The latest observations to keep and to learn from.
-    buffer_size: int = bounded(100_000, ge=1)
+    buffer_size: int = setting(100_000, Role.FIXED_ON_RESUME, ge=1)
     # Env steps to take at random before the first update.
-    learning_starts: int = bounded(1000, ge=0)
+    learning_starts: int = setting(1000, ge=0)
     # Steps that each env takes between updates, and gradient steps for each env step.
-    rollout_steps: int = bounded(1, ge=1)
-    updates_per_step: float = bounded(1.0, gt=0, le=1000)
+    rollout_steps: int = setting(1, ge=1)
+    updates_per_step: float = setting(1.0, gt=0, le=1000)
     # Transitions in each gradient step.
-    minibatch_size: int = bounded(256, ge=1)
+    minibatch_size: int = setting(256, ge=1)
     # The learner sees rewards clipped to this size. Reported returns never are.
-    reward_clip: float | None = bounded(None, gt=0)
+    reward_clip: float | None = setting(None, gt=0)
     # Whether to compile its arithmetic. Otherwise torch runs the same code.
     fast_path: bool = True
 
     has_multipliers = True
     section: ClassVar[str] = "algo"
-    fixed_on_resume: ClassVar[tuple[str, ...]] = ("buffer_size",)
 
     def __post_init__(self) -> None:
         check_schedule_name(self.lr_schedule, f"{self.section}.lr_schedule")

@@ -26,8 +26,8 @@ class Rollout:
         self.to_device = to_device
         self.observation, self.next_observation = (
             {
-                name: buffer(*each.shape, dtype=each.dtype)
-                for name, each in spec.observations.items()
+                name: buffer(*array.shape, dtype=array.dtype)
+                for name, array in spec.observations.items()
             }
             for _ in range(2)
         )
@@ -51,7 +51,7 @@ class Rollout:
         return self.terminated | self.truncated
 
     def batch(self, advantage: Array, extra: Array | None = None) -> "Batch":
-        """All its samples. The critic's target is the advantage plus the old value.
+        """All the rollout's samples. The critic's target is the advantage plus the old value.
 
         The policy's advantage also has any `extra`.
         """
@@ -79,7 +79,10 @@ class Rollout:
         )
 
     def transitions(self, gamma: float) -> Transitions:
-        """Its steps, flattened. Only a collector that `keeps_next` fills in what follows them."""
+        """The rollout's steps, flattened.
+
+        Only a collector that `keeps_next` fills in what follows them.
+        """
         discount = np.float32(gamma) * ~self.terminated
         steps = (self.discrete, self.continuous, self.reward, discount)
         return map_tree(

@@ -14,11 +14,11 @@ from tidyrl.compiler.noise import RowNoise
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import storing
-from tidyrl.support.counters import add, is_any
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Routine, Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.copies import storing
+from tidyrl.native.counters import add, is_any
+from tidyrl.native.routine import Routine, Stage, When
 
 
 class RolloutCollector:
@@ -56,7 +56,7 @@ class RolloutCollector:
         self._step = Routine(collector.stepping(choosing, observing))
 
     def collect(self) -> Rollout:
-        """`steps` steps in every row. The next call fills the same buffers."""
+        """Take `steps` steps in every row. The next call fills the same buffers."""
         if self.stagger:
             self.collector.stagger(self.steps)
         self.time[0] = 0
@@ -107,7 +107,9 @@ class RolloutCollector:
         return [*stages, Call(add, self.time, 1)]
 
     def _storing(self, *pairs: tuple[Array, Array]) -> list[Stage]:
-        """Of each pair, the second goes into the first at the present time."""
+        """Make the stages that store the second array of each pair in the first, at the present
+        time.
+        """
         return [stage for table, source in pairs for stage in storing(table, self.time, source)]
 
     def _note_costs(self) -> None:
@@ -123,8 +125,7 @@ class RolloutCollector:
         return state | ({"lagrangian": self.lagrangian.state_dict()} if self.lagrangian else {})
 
     def load_state_dict(self, state: State) -> None:
-        if "noise" in state:  # Format 1 had one stream for all rows. Theirs then start afresh.
-            self.noise.load_state_dict(state["noise"])
+        self.noise.load_state_dict(state["noise"])
         self.memory[...] = state["memory"]
         if "held" in state:  # An extension may turn it on.
             self.held.load_state_dict(state["held"])
@@ -144,7 +145,7 @@ def _forget(memory: Array, rows: Array) -> None:
 def _store_outcome(
     rewards: Array, terminations: Array, time: Array, reward: Array, terminated: Array, lost: Array
 ) -> None:
-    """For the learner, a lost life ends the episode."""
+    """Store a step's reward and end. For the learner, a lost life ends the episode."""
     for row in range(len(reward)):
         rewards[time[0], row] = reward[row]
         terminations[time[0], row] = terminated[row] or lost[row]

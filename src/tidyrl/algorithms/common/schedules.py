@@ -6,7 +6,7 @@ from numbers import Real
 from typing import TypeAlias
 
 from tidyrl.core.errors import UserError, suggest
-from tidyrl.support.plugins import Named, load_named, name_and_options, with_options
+from tidyrl.user_code.plugins import Named, load_named, name_and_options, with_options
 
 # From progress, which goes from 0 at the first step to 1 at the last, to a factor.
 Schedule: TypeAlias = Callable[[float], float]

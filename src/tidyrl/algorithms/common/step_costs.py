@@ -12,7 +12,9 @@ from tidyrl.support.stateful import Stateful
 
 
 class StepCostCheck(Stateful):
-    """A running total never falls. A level may, but then its bound is one that it can break.
+    """Refuses a bound that could be meant for a sum or for a last value.
+
+    A running total never falls. A level may, but then its bound is one that it can break.
 
     What falls, and breaks its upper bound only when it is added up, could be a cost at each step.
     """
@@ -21,12 +23,14 @@ class StepCostCheck(Stateful):
 
     def __init__(self, requirements: Sequence[Requirement], rows: int) -> None:
         self.requirements = requirements
-        self.bounds = np.array([each.bound if _is_open(each) else np.inf for each in requirements])
+        self.bounds = np.array(
+            [requirement.bound if _is_open(requirement) else np.inf for requirement in requirements]
+        )
         self.totals = np.zeros((rows, len(requirements)))
         self.has_fallen, self.has_broken = np.zeros((2, len(requirements)), bool)
 
     def add(self, values: Array, before: Array, first: Array, done: Array) -> None:
-        """A step's values and those of the step before, as [rows, K]. NaN is no value."""
+        """Note a step's values and those of the step before, as [rows, K]. NaN is no value."""
         self.has_fallen |= (values < before).any(axis=0)
         self.has_broken |= (values > self.bounds).any(axis=0)
         self.totals[first] = 0

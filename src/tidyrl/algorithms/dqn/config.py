@@ -3,29 +3,28 @@
 from dataclasses import dataclass
 
 from tidyrl.algorithms.common.replay_config import ReplayConfig
-from tidyrl.algorithms.config import has_memory
+from tidyrl.algorithms.config import refuse_recurrent
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, setting
 from tidyrl.core.spec import ActionSpec
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.settings import bounded
 
 
 @dataclass(frozen=True)
 class DQNConfig(ReplayConfig):
     # Env steps between copies of the network to the target network.
-    target_every: int = bounded(250, ge=1)
+    target_every: int = setting(250, ge=1)
     # The chance of a random legal action falls from the first to the second over this share of
     # the run.
-    epsilon_start: float = bounded(1.0, ge=0, le=1)
-    epsilon_end: float = bounded(0.05, ge=0, le=1)
-    exploration_share: float = bounded(0.15, gt=0, le=1)
+    epsilon_start: float = setting(1.0, ge=0, le=1)
+    epsilon_end: float = setting(0.05, ge=0, le=1)
+    exploration_share: float = setting(0.15, gt=0, le=1)
     # Whether Q is a value for the state plus an advantage for each action.
-    duelling: bool = False
+    duelling: bool = setting(False, Role.FIXED_ON_RESUME)
     # Longer gradients are scaled down to this length.
-    max_grad_norm: float = bounded(10.0, gt=0)
+    max_grad_norm: float = setting(10.0, gt=0)
 
     section = "dqn"
-    fixed_on_resume = (*ReplayConfig.fixed_on_resume, "duelling")
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         if model.critic == "separate" or (self.duelling and model.critic == "none"):
@@ -34,8 +33,8 @@ class DQNConfig(ReplayConfig):
                 "critic. Use shared."
             )
 
-    def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
+    def incompatibility(self, action: ActionSpec, model: ModelConfig) -> str | None:
         if action.low or len(action.branches) != 1:
             has = "continuous actions" if action.low else f"{len(action.branches)} choices a step"
             return f"DQN takes one choice among discrete actions, and this env has {has}."
-        return has_memory("DQN", model)
+        return refuse_recurrent("DQN", model)

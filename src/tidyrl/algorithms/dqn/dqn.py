@@ -14,18 +14,19 @@ from tidyrl.algorithms.common.replay_buffer import Transitions
 from tidyrl.algorithms.common.replay_collector import ReplayCollector
 from tidyrl.algorithms.common.schedules import load_schedule
 from tidyrl.algorithms.dqn.config import DQNConfig
-from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
 from tidyrl.models.actor_critic import ActorCritic
 from tidyrl.models.heads import ILLEGAL
-from tidyrl.support.compiled import compiled
-from tidyrl.support.generators import addresses_of, uniform
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.generators import addresses_of, uniform
+from tidyrl.native.routine import Stage, When
 
 
 class DQN(Algorithm):
-    """Its model is the usual one, whose logits are Q. So the greedy policy needs nothing more.
+    """Deep Q-learning.
+
+    Its model is the usual one, whose logits are Q. So the greedy policy needs nothing more.
 
     A subclass may override `objective`, `q_values`, `bonus` or `make_optimiser`.
     """
@@ -76,7 +77,10 @@ class DQN(Algorithm):
             self.target.load_state_dict(self.model.state_dict())
 
     def loss(self, batch: Transitions) -> tuple[Tensor, Metrics]:
-        """y = R + discount Q_target(s', the legal a' with the highest Q(s', a'))"""
+        """The loss against double Q-learning's target.
+
+        y = R + discount Q_target(s', the legal a' with the highest Q(s', a'))
+        """
         model = self.model
         with torch.no_grad():
             following = model.inputs(batch.next_observation)
@@ -121,16 +125,12 @@ class DQN(Algorithm):
     def prepare(cls, config: DQNConfig) -> None:
         load_schedule(config.lr_schedule, "dqn.lr_schedule")
 
-    def load_state_dict(self, state: State) -> None:
-        """Earlier releases kept some of it one level down."""
-        super().load_state_dict(state | state.get("updater", {}))
-
 
 @compiled
 def _epsilon(
     steps: Array, random_steps: int, total_steps: int, share: float, start: float, end: float
 ) -> float:
-    """It falls in a line over a share of the run."""
+    """The chance of a random action, which falls in a line over a share of the run."""
     if steps[0] < random_steps:
         return 1.0
     return start + min(min(steps[0] / total_steps, 1) / share, 1) * (end - start)
@@ -138,7 +138,7 @@ def _epsilon(
 
 @compiled
 def _explore(actions: Array, mask: Array, rng: tuple[int, ...], schedule: tuple[Any, ...]) -> None:
-    """With the chance epsilon, any legal action takes the place of the best one."""
+    """Replace the best action by any legal one, with the chance epsilon."""
     epsilon = _epsilon(*schedule)
     for row in range(len(actions)):
         explores, highest = uniform(rng) < epsilon, -1.0

@@ -4,24 +4,23 @@ from dataclasses import dataclass
 
 from tidyrl.algorithms.offline.config import OfflineConfig
 from tidyrl.core.errors import UserError
-from tidyrl.support.settings import bounded
+from tidyrl.core.keys import Role, setting
 
 
 @dataclass(frozen=True)
 class IQLConfig(OfflineConfig):
-    lr: float = bounded(1e-3, gt=0)
-    gamma: float = bounded(0.99, ge=0, lt=1)
+    lr: float = setting(1e-3, gt=0)
+    gamma: float = setting(0.99, Role.FIXED_ON_RESUME, ge=0, lt=1)
     # V is this expectile of Q over the logged actions. 0.5 is their mean, and near 1 their best.
-    expectile: float = bounded(0.7, ge=0.5, lt=1)
+    expectile: float = setting(0.7, ge=0.5, lt=1)
     # An action's weight is exp(beta x its advantage in standard deviations). 0 is cloning.
-    beta: float = bounded(2.0, ge=0)
+    beta: float = setting(2.0, ge=0)
     # The share of the way that the target critics move after each step.
-    tau: float = bounded(0.02, gt=0, le=1)
+    tau: float = setting(0.02, gt=0, le=1)
     # The widths of the critics' layers.
-    hidden: tuple[int, ...] = (128, 128)
+    hidden: tuple[int, ...] = setting((128, 128), Role.FIXED_ON_RESUME)
 
     section, title = "iql", "IQL"
-    fixed_on_resume = (*OfflineConfig.fixed_on_resume, "gamma", "hidden")
 
     def __post_init__(self) -> None:
         super().__post_init__()

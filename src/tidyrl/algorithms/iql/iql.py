@@ -72,7 +72,10 @@ class IQL(OfflineAlgorithm):
         return {"iql/lr": lr}
 
     def outcome(self, rows: Array) -> Outcome:
-        """The critics learn (Q - centre) / unit, for which the reward is shifted to suit."""
+        """The reward and the discount of these steps.
+
+        The critics learn (Q - centre) / unit, for which the reward is shifted to suit.
+        """
         logs, is_last = self.data.logs, self.ends[rows] | self.stops[rows]
         discount = np.where(is_last, 0, self.config.gamma)
         reward = (logs.reward[rows] - (1 - discount) * self.centre) / self.unit

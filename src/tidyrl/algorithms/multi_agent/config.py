@@ -3,22 +3,21 @@
 from dataclasses import dataclass
 
 from tidyrl.algorithms.ppo.config import PPOConfig
+from tidyrl.core.keys import Role, setting
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.settings import bounded
 
 
 @dataclass(frozen=True)
 class MultiAgentConfig(PPOConfig):
-    gamma: float = bounded(0.99, ge=0, le=1)  # never None
+    gamma: float = setting(0.99, ge=0, le=1)  # never None
     # In self-play: how many earlier policies are kept, and the env steps between two of them.
-    pool_size: int = bounded(10, ge=1, le=1000)
-    pool_every: int = bounded(20_000, ge=1)
+    pool_size: int = setting(10, Role.FIXED_ON_RESUME, ge=1, le=1000)
+    pool_every: int = setting(20_000, ge=1)
     # The share of games that are against one of those. In the others, both sides learn.
-    pool_share: float = bounded(0.5, ge=0, le=1)
+    pool_share: float = setting(0.5, ge=0, le=1)
 
-    fixed_on_resume = ("pool_size",)
     has_multipliers = takes_a_clone = False
 
     def unused_keys(self, env: EnvConfig, model: ModelConfig, spec: EnvSpec) -> dict[str, str]:

@@ -7,20 +7,19 @@ import numpy as np
 from tidyrl.algorithms.algorithm import Setup
 from tidyrl.algorithms.common.advantages import (
     RewardScaler,
-    explained_variance,
 )
 from tidyrl.algorithms.common.rollout import Batch
 from tidyrl.algorithms.multi_agent.moves import Moves
 from tidyrl.algorithms.multi_agent.padding import policy_for, rounded_up, sampler_for
 from tidyrl.algorithms.ppo.config import PPOConfig
-from tidyrl.algorithms.ppo.ppo import PPO
+from tidyrl.algorithms.ppo.ppo import PPO, critic_metrics
 from tidyrl.core.protocols import Policy
 from tidyrl.core.spec import ArraySpec
 from tidyrl.core.step import Array
 
 
 class GroupLearner(PPO):
-    """It is given its moves, where PPO collects a rollout."""
+    """PPO for one group of agents. It is given its moves, where PPO collects a rollout."""
 
     checkpointed = ("optimiser", "extra_losses", "reward_scale", "adaptive_lr", "moves")
 
@@ -39,7 +38,7 @@ class GroupLearner(PPO):
         return policy_for(self.setup.compiler, self.model)
 
     def learn_from_moves(self, progress: float, rng: np.random.Generator) -> dict[str, Any]:
-        """Nothing, if none of its moves has closed."""
+        """Update the policy from the moves that have closed, if any have."""
         config, (observation, moves) = self.config, self.moves.take_closed()
         if not len(streams := moves["stream"]):
             return {}
@@ -47,24 +46,25 @@ class GroupLearner(PPO):
         # Estimate advantages, over the streams end to end as one column.
         ended = moves["ended"] | np.append(streams[1:] != streams[:-1], True)
         reward, value, next_value = (moves[k][:, None] for k in ("reward", "value", "next_value"))
-        if config.reward_clip is not None:
-            reward = reward.clip(-config.reward_clip, config.reward_clip)
         terminated = moves["ended"][:, None] & (next_value == 0)
-        advantage, value = self.estimate(reward, value, next_value, terminated, ended[:, None])
+        advantage, value = self.estimate(
+            self.clipped(reward), value, next_value, terminated, ended[:, None]
+        )
         moves |= {"advantage": advantage[:, 0], "target": (advantage + value)[:, 0]}
 
         # Update.
         order = sequences(streams, config.sequence_length if self.model.memory_size else 1)
         order, to_device = _filled(order, config.minibatch_size), self.model.tensor
-        seen = {name: to_device(each[order.ravel()]) for name, each in observation.items()}
+        seen = {name: to_device(array[order.ravel()]) for name, array in observation.items()}
         samples = Batch(seen, *(to_device(moves[k][order.ravel()]) for k in Batch._fields[1:-2]))
-        self.setup.update_normaliser(seen)
-        metrics = self.update(samples, len(order), progress, rng)
-        return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
+        return self.update(samples, len(order), progress, rng) | critic_metrics(advantage, value)
 
 
 def _filled(order: Array, minibatch_size: int) -> Array:
-    """With some sequences twice, so that minibatches come in few sizes. Each needs its own code."""
+    """Repeat some sequences, so that minibatches come in few sizes.
+
+    Each size needs its own code.
+    """
     count, width = order.shape[1], max(minibatch_size // len(order), 1)
     wanted = -(-count // width) * width if count > width else min(rounded_up(count), width)
     return order[:, np.arange(wanted) * count // wanted]

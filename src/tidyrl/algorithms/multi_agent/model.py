@@ -20,7 +20,7 @@ from tidyrl.models.inputs import Inputs
 
 
 class CentralCritic(ActorCritic):
-    """Its critic reads the env's state beside the agent's own observation. Acting needs none."""
+    """An actor-critic whose critic also reads the env's state. Acting needs no state."""
 
     def __init__(self, spec: EnvSpec, state: ArraySpec, config: ModelConfig, seed: int) -> None:
         if config.critic != "separate":
@@ -37,7 +37,7 @@ class CentralCritic(ActorCritic):
 
 
 class Team(Actor):
-    """As a Policy it plays whole games. Each of its `policies` is exported on its own."""
+    """The policies of all groups. It plays whole games, and each policy is exported on its own."""
 
     def __init__(self, spec: EnvSpec, config: ModelConfig, seed: int) -> None:
         super().__init__(spec)

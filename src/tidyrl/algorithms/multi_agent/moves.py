@@ -22,14 +22,16 @@ class Moves:
     def __init__(
         self, sampler: Sampler, arrays: dict[str, ArraySpec], streams: int, steps: int
     ) -> None:
-        """`arrays` is all that the model reads."""
+        """`arrays` has the spec of all that the model reads."""
         self.sampler, action = sampler, sampler.model.spec.action
         width, size = sampler.model.joint_memory_size, streams * (steps + 1)
 
         def column(*shape: int, dtype: Any = np.float32) -> Array:
             return np.zeros((size, *shape), dtype)
 
-        self.observation = {k: column(*each.shape, dtype=each.dtype) for k, each in arrays.items()}
+        self.observation = {
+            k: column(*array.shape, dtype=array.dtype) for k, array in arrays.items()
+        }
         self.columns = {
             "stream": column(dtype=np.int64),
             "action_mask": column(action.choices, dtype=bool),
@@ -44,7 +46,7 @@ class Moves:
         self.memory = np.zeros((streams, width), np.float32)
 
     def make(self, streams: Array, seen: Observation, mask: Array, noise: Noise) -> Action:
-        """These agents move, which closes their last moves."""
+        """Choose these agents' moves, which closes their last ones."""
         first = ~self.in_play()[streams]
         memory = np.where(first[:, None], np.float32(0), self.memory[streams])
         action, log_prob, value, self.memory[streams] = self.sampler.decide(
@@ -57,12 +59,15 @@ class Moves:
         for name, column in self.observation.items():
             column[new] = seen[name]
         values = (streams, mask, *action, memory, first, False, log_prob, value, 0, 0)
-        for column, each in zip(self.columns.values(), values, strict=True):
-            column[new] = each
+        for column, given in zip(self.columns.values(), values, strict=True):
+            column[new] = given
         return action
 
     def earn(self, rewards: Array) -> None:
-        """One for each stream. What an agent gets before its first move is owed to no move."""
+        """Add each stream's reward to its open move.
+
+        A reward before an agent's first move is dropped.
+        """
         has_moved = self.open != _NONE
         self.columns["reward"][self.open[has_moved]] += rewards[has_moved]
 
@@ -70,11 +75,14 @@ class Moves:
         return self.open != _NONE
 
     def in_play(self) -> Array:
-        """Whose agents have moved, and have not left since."""
+        """The streams whose agents have moved, and have not left since."""
         return self.have_moved() & ~self.columns["ended"][self.open]
 
     def leave(self, streams: Array, seen: Observation | None = None) -> None:
-        """These agents leave. After a time limit, what they have `seen` last is still valued."""
+        """Note that these agents leave.
+
+        After a time limit, what they have `seen` last is still valued.
+        """
         at = self.open[streams]
         if seen is not None:
             mask = np.ones_like(self.columns["action_mask"][at])
@@ -82,7 +90,7 @@ class Moves:
         self.columns["ended"][at] = True
 
     def close(self, streams: Array) -> None:
-        """The games of these streams [streams] bool are over.
+        """End the games of the streams that this mask marks.
 
         If an agent is still in play, its game was restarted, and its move's outcome is unknown.
         """
@@ -91,7 +99,7 @@ class Moves:
         self.open[streams] = _NONE
 
     def take_closed(self) -> tuple[Observation, dict[str, Array]]:
-        """One stream after another, each in the order of time."""
+        """Take the closed moves: one stream after another, each in the order of time."""
         closed = np.setdiff1d(np.arange(self.count), self.open)
         taken = self._at(closed[np.argsort(self.columns["stream"][closed], kind="stable")])
         self.load_state_dict(self.state_dict())

@@ -13,7 +13,7 @@ from tidyrl.models.actor_critic import ActorCritic
 
 
 def rounded_up(count: int, least: int = 1) -> int:
-    """To a power of two."""
+    """Round up to a power of two."""
     return max(least, 1 << (count - 1).bit_length())
 
 

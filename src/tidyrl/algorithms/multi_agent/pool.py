@@ -11,17 +11,16 @@ from tidyrl.algorithms.multi_agent.model import Team
 from tidyrl.algorithms.multi_agent.padding import sampler_for
 from tidyrl.compiler.function import Compiler
 from tidyrl.compiler.scalars import exp, log
-from tidyrl.core import sums
 from tidyrl.core.protocols import State
 from tidyrl.core.step import Action, Array, Observation, Step
-from tidyrl.envs.pettingzoo.layout import REWARD, STATUS
+from tidyrl.envs.pettingzoo.layout import STATUS
+from tidyrl.envs.pettingzoo.match import Tally
 from tidyrl.envs.pettingzoo.team_policy import TeamPolicy, only
 from tidyrl.models.heads import Noise
 
 # How far one game can move the rating.
 ELO_STEP = 4.0
 _CURRENT = -1
-_OF_GAMES = ("opponent", "theirs", "memory", "returns", "took_part")
 
 
 class Member:
@@ -30,8 +29,8 @@ class Member:
     def __init__(self, team: Team, compiler: Compiler, rating: float) -> None:
         self.team, self.rating = copy.deepcopy(team), rating
         policies = {
-            name: _Sampling(sampler_for(compiler, each))
-            for name, each in self.team.by_policy().items()
+            name: _Sampling(sampler_for(compiler, policy))
+            for name, policy in self.team.by_policy().items()
         }
         self.policy = TeamPolicy(team.layout, policies)
 
@@ -48,7 +47,10 @@ class _Sampling:
 
 
 class Pool:
-    """Members are numbered as they come, from the untrained policy's 0, whose rating is 0."""
+    """Earlier policies to play against.
+
+    Members are numbered as they come, from the untrained policy's 0, whose rating is 0.
+    """
 
     def __init__(
         self,
@@ -65,11 +67,14 @@ class Pool:
         self.opponent = np.full(rows, _CURRENT)
         self.theirs = np.zeros((rows, len(self.sides)), bool)
         self.memory = np.zeros((rows, self.members[0].policy.memory_size), np.float32)
-        self.returns, self.took_part = np.zeros(self.theirs.shape), np.zeros_like(self.theirs)
+        self.tally = Tally(*self.theirs.shape)
         self.scores: list[float] = []
 
     def add(self) -> None:
-        """The oldest makes room, and the newest finishes its games."""
+        """Add the current team.
+
+        The oldest member makes room, and the new one finishes its games.
+        """
         newest = max(self.members) + 1
         self.members[newest] = Member(self.team, self.compiler, self.rating)
         if len(self.members) > self.config.pool_size:
@@ -77,22 +82,23 @@ class Pool:
             self.opponent[self.opponent == oldest] = newest
 
     def pair(self, rows: Array) -> None:
-        """These rows start a game."""
+        """Choose an opponent and a side for each of these rows, which start a game."""
         against, member, side = self.rng.random((3, np.count_nonzero(rows)))
         against, numbers = against < self.config.pool_share, np.array(list(self.members))
         self.opponent[rows] = np.where(
             against, numbers[(member * len(numbers)).astype(int)], _CURRENT
         )
         self.theirs[rows] = against[:, None] & (self.sides == (side < 0.5)[:, None])
-        self.memory[rows] = self.returns[rows] = self.took_part[rows] = 0
+        self.memory[rows] = 0
+        self.tally.start(rows)
 
     def act(self, observation: Observation, mask: Array, noise: Noise) -> Action:
-        """For their agents. The rest of the action is blank."""
+        """Choose the actions of the pool's agents. The rest of the action is blank."""
         action, seen = self.team.layout.blank_action(len(mask)), only(observation, self.theirs)
-        self.took_part |= observation[STATUS].any(axis=1)
+        self.tally.took_part |= observation[STATUS].any(axis=1)
         for number, member in self.members.items():
             if len(rows := np.flatnonzero(self.opponent == number)):
-                own = {name: each[rows] for name, each in seen.items()}
+                own = {name: array[rows] for name, array in seen.items()}
                 chosen, self.memory[rows] = member.policy.act(
                     own, mask[rows], self.memory[rows], noise
                 )
@@ -100,15 +106,17 @@ class Pool:
         return action
 
     def observe(self, step: Step) -> None:
-        """Elo's rule: the rating gains K (score - 1 / (1 + 10^((theirs - ours) / 400)))."""
-        self.returns += step.observation[STATUS][:, REWARD]
-        self.took_part |= step.observation[STATUS].any(axis=1)
-        for row in np.flatnonzero(step.done & (self.opponent != _CURRENT)):
-            ours, theirs = (
-                sums.total(self.returns[row] * agents) / max(np.count_nonzero(agents), 1)
-                for agents in self.took_part[row] & [~self.theirs[row], self.theirs[row]]
-            )
-            self.scores.append(score := float(np.sign(ours - theirs) + 1) / 2)
+        """Rate each game that has ended.
+
+        Elo's rule: the rating gains K (score - 1 / (1 + 10^((theirs - ours) / 400))).
+        """
+        self.tally.add(step.observation[STATUS])
+        if not len(ended := np.flatnonzero(step.done & (self.opponent != _CURRENT))):
+            return
+        ours = self.tally.mean_of(self.tally.returns, ~self.theirs)
+        theirs = self.tally.mean_of(self.tally.returns, self.theirs)
+        for row in ended:
+            self.scores.append(score := float(np.sign(ours[row] - theirs[row]) + 1) / 2)
             behind = self.members[self.opponent[row]].rating - self.rating
             self.rating += ELO_STEP * (score - 1 / (1 + exp(behind / 400 * log(10.0))))
 
@@ -118,18 +126,23 @@ class Pool:
 
     def state_dict(self) -> State:
         members = [
-            {"number": number, "rating": each.rating, "weights": each.team.weights()}
-            for number, each in self.members.items()
+            {"number": number, "rating": member.rating, "weights": member.team.weights()}
+            for number, member in self.members.items()
         ]
-        games = {name: getattr(self, name).copy() for name in _OF_GAMES}
+        games = {name: array.copy() for name, array in self._games().items()}
         rng = self.rng.bit_generator.state
         return {"members": members, "rating": self.rating, "rng": rng, **games}
 
     def load_state_dict(self, state: State) -> None:
         self.members, self.rating, earlier = {}, state["rating"], copy.deepcopy(self.team)
-        for each in state["members"]:
-            earlier.load_weights(each["weights"])
-            self.members[each["number"]] = Member(earlier, self.compiler, each["rating"])
+        for stored in state["members"]:
+            earlier.load_weights(stored["weights"])
+            self.members[stored["number"]] = Member(earlier, self.compiler, stored["rating"])
         self.rng.bit_generator.state = state["rng"]
-        for name in _OF_GAMES:
-            setattr(self, name, state[name].copy())
+        for name, array in self._games().items():
+            array[...] = state[name]
+
+    def _games(self) -> dict[str, Array]:
+        """The state of the running games."""
+        own = {"opponent": self.opponent, "theirs": self.theirs, "memory": self.memory}
+        return own | {"returns": self.tally.returns, "took_part": self.tally.took_part}

@@ -32,7 +32,7 @@ class MultiAgentPPO(Algorithm):
         super().__init__(config, setup)
         team, rows = self.model, self.collector.num_envs
         self.layout, policies = team.layout, team.by_policy()
-        state = {name: each for name, each in team.spec.observations.items() if name == STATE}
+        state = {name: array for name, array in team.spec.observations.items() if name == STATE}
         self.learners = {
             name: GroupLearner(
                 config,
@@ -61,7 +61,10 @@ class MultiAgentPPO(Algorithm):
         return metrics | (self.pool.take_metrics() if self.pool else {})
 
     def choose(self, observation: Observation, action_mask: Array, first: Array) -> Action:
-        """It is the Agent too. The pool's agents move, but are not learnt from."""
+        """Choose every agent's action, as the Agent.
+
+        The pool's agents move, but are not learnt from.
+        """
         acting, action = observation[STATUS][:, ACTING] > 0, self.layout.blank_action(len(first))
         if self.pool:
             self.pool.pair(first)
@@ -100,16 +103,16 @@ class MultiAgentPPO(Algorithm):
 
     @property
     def policy(self) -> Policy:
-        return TeamPolicy(self.layout, {k: each.policy for k, each in self.learners.items()})
+        return TeamPolicy(self.layout, {k: learner.policy for k, learner in self.learners.items()})
 
     def state_dict(self) -> State:
-        learners = {name: each.state_dict() for name, each in self.learners.items()}
+        learners = {name: learner.state_dict() for name, learner in self.learners.items()}
         pool = self.pool.state_dict() if self.pool else None
         return super().state_dict() | {"learners": learners, "pool": pool}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        for name, each in self.learners.items():
-            each.load_state_dict(state["learners"][name])
+        for name, learner in self.learners.items():
+            learner.load_state_dict(state["learners"][name])
         if self.pool:
             self.pool.load_state_dict(state["pool"])

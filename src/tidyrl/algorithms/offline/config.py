@@ -5,29 +5,29 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tidyrl.algorithms.common.schedules import check_schedule_name
-from tidyrl.algorithms.config import AlgorithmConfig, has_memory
+from tidyrl.algorithms.config import AlgorithmConfig, refuse_recurrent
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, setting
 from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.logs.config import minari_folder
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.plugins import Named
-from tidyrl.support.settings import bounded
+from tidyrl.user_code.plugins import Named
 
 
 @dataclass(frozen=True)
 class OfflineConfig(AlgorithmConfig):
     # Beside an env: the folder of a Minari dataset, or the id of one that is on this machine.
-    demonstrations: str = ""
+    demonstrations: str = setting("", Role.FIXED_ON_RESUME | Role.PATH)
     # The share of its episodes that is never trained on, and gives the held-out loss.
-    held_out: float = bounded(0.1, ge=0, lt=1)
+    held_out: float = setting(0.1, Role.FIXED_ON_RESUME, ge=0, lt=1)
     # Whether to accept a dataset whose images are stored as JPEG, and so are not the env's.
     lossy_images: bool = False
     # Adam's learning rate, and its schedule: `constant`, `linear`, `cosine` or `module:function`.
-    lr: float = bounded(3e-3, gt=0)
+    lr: float = setting(3e-3, gt=0)
     lr_schedule: Named = "linear"
     # Logged steps in each gradient step.
-    minibatch_size: int = bounded(256, ge=1, le=2**20)
+    minibatch_size: int = setting(256, ge=1, le=2**20)
     # Whether to compile its arithmetic. Otherwise torch runs the same code.
     fast_path: bool = True
 
@@ -35,7 +35,6 @@ class OfflineConfig(AlgorithmConfig):
     section: ClassVar[str]
     title: ClassVar[str]
     needs_simulator = False
-    fixed_on_resume: ClassVar[tuple[str, ...]] = ("demonstrations", "held_out")
 
     def __post_init__(self) -> None:
         check_schedule_name(self.lr_schedule, f"{self.section}.lr_schedule")
@@ -54,8 +53,8 @@ class OfflineConfig(AlgorithmConfig):
             raise UserError(f"{key}: this task brings its own logs. Leave it out.")
         self.data()
 
-    def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
-        return has_memory(self.title[0].upper() + self.title[1:], model)
+    def incompatibility(self, action: ActionSpec, model: ModelConfig) -> str | None:
+        return refuse_recurrent(self.title[0].upper() + self.title[1:], model)
 
     def data(self) -> list[str]:
         if not self.demonstrations:

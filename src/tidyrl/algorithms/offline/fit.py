@@ -19,7 +19,7 @@ EPISODES = 20
 
 
 def check_fit(section: str, folder: str, env_spaces: Sequence[Any], lossy_images: bool) -> None:
-    """`env_spaces` are those of its observations and of its actions, if it has any."""
+    """Refuse a dataset that does not fit the env's spaces of observations and of actions."""
     source = Dataset(f"{section}.demonstrations", folder)
     dataset = source.minari
     recorded = {"observation": dataset.observation_space, "action": dataset.action_space}
@@ -87,7 +87,7 @@ def _in_words(space: Any) -> str:
     kind = "whole numbers" if _is_whole(space) else "numbers"
     if low.min() != low.max() or high.min() != high.max():
         ends = (
-            np.array2string(each.ravel(), threshold=8, max_line_width=999) for each in (low, high)
+            np.array2string(bound.ravel(), threshold=8, max_line_width=999) for bound in (low, high)
         )
         return f"{kind} from {' to '.join(ends)}"
     return f"{kind} from {low.min():g} to {high.max():g}"

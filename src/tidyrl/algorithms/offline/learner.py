@@ -32,7 +32,7 @@ def log_likelihood(model: Actor, batch: Steps) -> Tensor:
 
 
 class OfflineAlgorithm(Algorithm):
-    """It never steps the training envs. Its `steps` are the logged ones that it has drawn."""
+    """The base of a learner from logs. Its `steps` are the logged ones that it has drawn."""
 
     shareable = True
 

@@ -12,14 +12,14 @@ from tidyrl.envs.filters.chain import SHIPPED, Chain
 from tidyrl.envs.filters.observations import FrameStack
 from tidyrl.envs.logs.episodes import Logs, check_memory
 from tidyrl.support.console import warn
-from tidyrl.support.plugins import Named
+from tidyrl.user_code.plugins import Named
 
 # The held-out figures come from at most this many steps, the same ones each time.
 MOST_HELD_OUT = 2**15
 
 
 class Steps(NamedTuple):
-    """Arrays, which a compiled function meets as tensors."""
+    """A batch of logged steps, as arrays, which a compiled function meets as tensors."""
 
     observation: dict[str, Any]
     action_mask: Any
@@ -28,7 +28,10 @@ class Steps(NamedTuple):
 
 
 class LoggedSteps:
-    """`training` and `held_out` are rows of `logs`. Every seed holds out the same episodes."""
+    """Logged steps to learn from.
+
+    `training` and `held_out` are rows of `logs`. Every seed holds out the same episodes.
+    """
 
     def __init__(
         self, logs: Logs, filters: Sequence[Named], held_out: float = 0, key: str = ""
@@ -79,7 +82,10 @@ def _is_usable(logs: Logs) -> Array:
 
 
 def filtered(logs: Logs, filters: Sequence[Named]) -> Logs:
-    """tidyrl's filters of actions can take all rows at once. Any other may have state."""
+    """The logs as the policy meets them.
+
+    tidyrl's filters of actions can take all rows at once. Any other may have state.
+    """
     chain, row = Chain(filters, logs.spec, 1), np.ones(1, bool)
     spec, count = chain.spec, len(logs.reward)
     if (set(SHIPPED.values()) - {FrameStack}).issuperset(map(type, chain.filters)):
@@ -93,7 +99,7 @@ def filtered(logs: Logs, filters: Sequence[Named]) -> Logs:
     result = replace(
         logs,
         spec=spec,
-        observation={name: np.zeros((count, *each.shape), each.dtype) for name, each in arrays},
+        observation={name: np.zeros((count, *array.shape), array.dtype) for name, array in arrays},
         action_mask=np.zeros((count, spec.action.choices), bool),
         action=Action(
             np.zeros((count, len(spec.action.branches)), np.int64),

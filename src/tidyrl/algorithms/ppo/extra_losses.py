@@ -10,7 +10,7 @@ from tidyrl.algorithms.common.rollout import Batch
 from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import State
 from tidyrl.models.actor_critic import ActorCritic, Outputs
-from tidyrl.support.plugins import (
+from tidyrl.user_code.plugins import (
     Named,
     by_short_name,
     check_call,
@@ -44,17 +44,23 @@ class ExtraLosses:
         model: ActorCritic,
         make_optimiser: Callable[[list[Any]], Optimiser],
     ) -> None:
-        self.terms = {name: load_term(each)(model) for name, each in by_short_name(entries).items()}
+        self.terms = {
+            name: load_term(entry)(model) for name, entry in by_short_name(entries).items()
+        }
         self.modules = {k: term for k, term in self.terms.items() if isinstance(term, nn.Module)}
         shared = set(model.parameters())  # A term may keep a part of the model.
         owned = {
             name: [
-                each for each in module.parameters() if each.requires_grad and each not in shared
+                parameter
+                for parameter in module.parameters()
+                if parameter.requires_grad and parameter not in shared
             ]
             for name, module in self.modules.items()
         }
         # One each, so that an extension can add a term or drop one.
-        self.optimisers = {name: make_optimiser(each) for name, each in owned.items() if each}
+        self.optimisers = {
+            name: make_optimiser(parameters) for name, parameters in owned.items() if parameters
+        }
 
     def __call__(self, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
         values = {}
@@ -69,7 +75,9 @@ class ExtraLosses:
         return values
 
     def state_dict(self) -> State:
-        state: State = {name: {"module": each.state_dict()} for name, each in self.modules.items()}
+        state: State = {
+            name: {"module": module.state_dict()} for name, module in self.modules.items()
+        }
         for name, optimiser in self.optimisers.items():
             state[name]["optimiser"] = optimiser.state_dict()
         return state

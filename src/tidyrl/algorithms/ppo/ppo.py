@@ -21,22 +21,21 @@ from tidyrl.algorithms.common.replay_buffer import Transitions
 from tidyrl.algorithms.common.rollout import Batch, minibatches
 from tidyrl.algorithms.common.rollout_collector import RolloutCollector
 from tidyrl.algorithms.common.schedules import load_schedule
-from tidyrl.algorithms.ppo.adaptive_lr import AdaptiveLR
+from tidyrl.algorithms.ppo.adaptations import AdaptiveLR, Discount, WarmUp
 from tidyrl.algorithms.ppo.config import PPOConfig
-from tidyrl.algorithms.ppo.discount import Discount
+from tidyrl.algorithms.ppo.estimates import Recompute, StandardisedValues
 from tidyrl.algorithms.ppo.extra_losses import ExtraLosses, load_term
-from tidyrl.algorithms.ppo.recompute import Recompute
 from tidyrl.algorithms.ppo.shared_step import SharedStep
-from tidyrl.algorithms.ppo.value_units import StandardisedValues
-from tidyrl.algorithms.ppo.warm_up import WarmUp
 from tidyrl.core import sums
-from tidyrl.core.protocols import State
 from tidyrl.core.step import Array
 from tidyrl.models.hurdle import HurdleHeads
 
 
 class PPO(Algorithm):
-    """A subclass may override `objective`, `bonus` or `make_optimiser`."""
+    """Proximal policy optimisation.
+
+    A subclass may override `objective`, `bonus` or `make_optimiser`.
+    """
 
     Config = PPOConfig
     config: PPOConfig
@@ -61,7 +60,7 @@ class PPO(Algorithm):
             self.make_optimiser(self.model.parameters()),
             *self.extra_losses.optimisers.values(),
         ]
-        if setup.group.terms > 1 and setup.compiler.mode == "torch":
+        if setup.group.logical_world_size > 1 and setup.compiler.mode == "torch":
             self.optimiser = setup.adopt(SharedStep(self, optimisers))
         else:  # Compiled, it is so quick that each rank does the whole of it.
             self.optimiser = setup.optimiser(optimisers, self.loss, config.max_grad_norm)
@@ -82,9 +81,7 @@ class PPO(Algorithm):
         rollout = self.rollouts.collect()
         self.discount.note(rollout.ended, self.steps)
         self.config, gamma = self.discount.written_into(config), self.discount.gamma
-        reward, value, ended = rollout.reward, rollout.value, rollout.ended
-        if config.reward_clip is not None:
-            reward = reward.clip(-config.reward_clip, config.reward_clip)
+        reward, ended = self.clipped(rollout.reward), rollout.ended
         if self.has_bonus:
             reward = reward + self.bonus_of(rollout.transitions(gamma)).reshape(reward.shape)
         lagrangian, costs = self.rollouts.lagrangian, self.rollouts.costs
@@ -94,7 +91,7 @@ class PPO(Algorithm):
 
         # Estimate advantages.
         advantage, value = self.estimate(
-            reward, value, rollout.next_value, rollout.terminated, ended
+            reward, rollout.value, rollout.next_value, rollout.terminated, ended
         )
         rollout.value = value
         extra = None
@@ -102,13 +99,14 @@ class PPO(Algorithm):
             extra = lagrangian.episode_advantage(advantage, costs.of_episode, ended)
         samples = rollout.batch(advantage, extra)
 
-        # Update. The normaliser moves first, so that the weights are fitted to what they will meet.
-        if self.steps > self.warm_up.steps:
-            self.setup.update_normaliser(samples.observation)
+        # Update.
         recompute = partial(self.recompute, rollout, samples) if config.recompute_every else None
-        with self.warm_up.damping(self.steps):
-            metrics |= self.update(samples, len(reward), progress, self.update_rng, recompute)
-        return metrics | {"ppo/explained_variance": explained_variance(value, advantage + value)}
+        metrics |= self.update(samples, len(reward), progress, self.update_rng, recompute)
+        return metrics | critic_metrics(advantage, value)
+
+    def clipped(self, reward: Array) -> Array:
+        limit = self.config.reward_clip
+        return reward if limit is None else reward.clip(-limit, limit)
 
     def estimate(
         self, reward: Array, value: Array, next_value: Array, terminated: Array, ended: Array
@@ -130,7 +128,21 @@ class PPO(Algorithm):
         rng: np.random.Generator,
         recompute: Callable[[Sequence[Tensor]], Batch] | None = None,
     ) -> dict[str, Any]:
-        """Some passes over the samples, which are `steps` consecutive steps of several rows."""
+        """Fit the model to the samples, which are `steps` consecutive steps of several rows."""
+        # The normaliser moves first, so that the weights are fitted to what they will meet.
+        if self.steps > self.warm_up.steps:
+            self.setup.update_normaliser(samples.observation)
+        with self.warm_up.damping(self.steps):
+            return self._run_epochs(samples, steps, progress, rng, recompute)
+
+    def _run_epochs(
+        self,
+        samples: Batch,
+        steps: int,
+        progress: float,
+        rng: np.random.Generator,
+        recompute: Callable[[Sequence[Tensor]], Batch] | None,
+    ) -> dict[str, Any]:
         config = self.config
         lr = config.lr * self.lr_factor(progress) * self.adaptive_lr.factor
         clip = config.clip * self.clip_factor(progress)
@@ -160,7 +172,10 @@ class PPO(Algorithm):
     def _descend_to_kl(
         self, samples: Batch, batches: Sequence[Tensor], clip: float, lr: float, target: float
     ) -> int | None:
-        """If the policy moves too far: how many minibatches were looked at."""
+        """Take steps until the policy moves too far.
+
+        If it does, return how many minibatches were seen.
+        """
         for count, positions in enumerate(batches, 1):
             if self.optimiser.measure(samples, positions, clip)["approx_kl"] > 1.5 * target:
                 return count
@@ -168,7 +183,10 @@ class PPO(Algorithm):
         return None
 
     def loss(self, samples: Batch, positions: Tensor, clip: float) -> tuple[Tensor, Metrics]:
-        """Of one minibatch. Its `positions` are [L, B]: L consecutive steps of B sequences."""
+        """The loss of one minibatch.
+
+        Its `positions` are [L, B]: L consecutive steps of B sequences.
+        """
         config, batch = self.config, samples.take(positions.flatten())
         first, memory = batch.first.view(positions.shape), samples.memory[positions[0]]
         outputs = self.model.evaluate(batch.observation, batch.action_mask, memory, first)
@@ -222,12 +240,6 @@ class PPO(Algorithm):
         for entry in config.extra_losses:
             load_term(entry)
 
-    def load_state_dict(self, state: State) -> None:
-        """Earlier releases kept the rollouts' state beside the rest, and lacked some parts."""
-        lacking = {
-            "rollouts": state,
-            "extra_losses": {},
-            "adaptive_lr": self.adaptive_lr.state_dict(),
-            "discount": self.discount.state_dict(),
-        }
-        super().load_state_dict(lacking | state)
+
+def critic_metrics(advantage: Array, value: Array) -> dict[str, Any]:
+    return {"ppo/explained_variance": explained_variance(value, advantage + value)}

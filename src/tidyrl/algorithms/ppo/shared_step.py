@@ -23,7 +23,9 @@ class SharedStep(GradientStep):
         self.modules = [ppo.model, *ppo.extra_losses.modules.values()]
 
     def gradients(self, *arguments: Any) -> tuple[list[Tensor], Metrics]:
-        """The mean over the shares, weighted by their sizes, is the whole minibatch's."""
+        """The whole minibatch's gradients: the mean over the ranks' shares, weighted by their
+        sizes.
+        """
         samples, positions, clip = arguments
         if self.standardises:
             rows, advantage = positions.flatten(), torch.empty_like(samples.advantage)
@@ -34,7 +36,7 @@ class SharedStep(GradientStep):
         of_share, names = super().gradients, list[str]()
 
         def term(rank: int) -> Tensor:
-            share = positions[:, share_of(positions.shape[1], rank, self.group.terms)]
+            share = positions[:, share_of(positions.shape[1], rank, self.group.logical_world_size)]
             self._set_buffers(before)
             with seeded_torch(
                 stream(seed, "share", rank)
@@ -42,12 +44,14 @@ class SharedStep(GradientStep):
                 gradients, metrics = of_share(samples, share if share.numel() else positions, clip)
             after.append(self._buffer_values())
             names[:] = metrics
-            numbers = [torch.as_tensor(each).float().mean() for each in metrics.values()]
-            vector = torch.cat([each.flatten() for each in (*gradients, *numbers)]).float()
+            numbers = [torch.as_tensor(metric).float().mean() for metric in metrics.values()]
+            vector = torch.cat([tensor.flatten() for tensor in (*gradients, *numbers)]).float()
             return vector * (share.numel() / positions.numel())
 
         total = self.group.sum(term)
-        *parts, numbers = total.split([*(each.numel() for each in self.parameters), len(names)])
+        *parts, numbers = total.split(
+            [*(parameter.numel() for parameter in self.parameters), len(names)]
+        )
         if before:
             self._set_buffers(self.group.broadcast(after[0], "buffers"))
         gradients = [
@@ -57,12 +61,17 @@ class SharedStep(GradientStep):
         return gradients, dict(zip(names, numbers, strict=True))
 
     def _buffers(self) -> list[Tensor]:
-        """Those that a forward pass may change, as batch norm does. Rank 0's values are kept."""
+        """The buffers that a forward pass may change, as batch norm does.
+
+        Rank 0's values are kept.
+        """
         fixed = set(self.modules[0].inputs.buffers())
-        return [each for module in self.modules for each in module.buffers() if each not in fixed]
+        return [
+            buffer for module in self.modules for buffer in module.buffers() if buffer not in fixed
+        ]
 
     def _buffer_values(self) -> list[Tensor]:
-        return [each.detach().cpu().clone() for each in self._buffers()]
+        return [buffer.detach().cpu().clone() for buffer in self._buffers()]
 
     def _set_buffers(self, values: list[Tensor]) -> None:
         for buffer, value in zip(self._buffers(), values, strict=True):

@@ -3,44 +3,43 @@
 from dataclasses import dataclass
 
 from tidyrl.algorithms.common.replay_config import ReplayConfig
-from tidyrl.algorithms.config import has_memory
+from tidyrl.algorithms.config import refuse_recurrent
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, setting
 from tidyrl.core.spec import ActionSpec, EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.actions import HUGE
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.settings import bounded
 
 FEW_VALUES = 4
 
 
 @dataclass(frozen=True)
 class SACConfig(ReplayConfig):
-    critics: int = bounded(2, ge=1, le=100)
+    critics: int = setting(2, Role.FIXED_ON_RESUME, ge=1, le=100)
     # Whether the lowest of their values counts, and not the mean. With None, it does for actions
     # of more than FEW_VALUES values, where the policy has more ways to exploit a critic's errors.
     clipped_double_q: bool | None = True
     # The share of the way to the critics that their targets move after each update.
-    tau: float = bounded(0.005, gt=0, le=1)
+    tau: float = setting(0.005, gt=0, le=1)
     # The weight of the entropy bonus at the start. It is then tuned to hold the entropy at its
     # target, which by default is `entropy_per_value` times the number of values in an action.
-    temperature: float = bounded(1.0, gt=0)
+    temperature: float = setting(1.0, gt=0)
     target_entropy: float | None = None
     entropy_per_value: float = -1.0
     # Steps of the critics for each one of the policy.
-    policy_every: int = bounded(1, ge=1)
+    policy_every: int = setting(1, ge=1)
     # Whether to divide rewards by the standard deviation of the discounted return.
     scale_rewards: bool = False
     # The most steps for which a draw of the noise is held, at first and while no reward is found.
-    noise_repeat: int = bounded(1, ge=1, le=10_000)
+    noise_repeat: int = setting(1, ge=1, le=10_000)
     # What Adam adds to its divisor. Scaled rewards give small gradients, and need a small one.
-    adam_epsilon: float = bounded(1e-5, gt=0)
+    adam_epsilon: float = setting(1e-5, gt=0)
     # The weight of a penalty that makes the critics drop the inputs that they can do without.
     # It is multiplied by the number of inputs, and divided by the steps taken so far.
-    group_lasso: float = bounded(0.0, ge=0)
+    group_lasso: float = setting(0.0, ge=0)
 
     section = "sac"
-    fixed_on_resume = (*ReplayConfig.fixed_on_resume, "critics")
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         if model.critic != "separate":
@@ -52,7 +51,7 @@ class SACConfig(ReplayConfig):
         unused = {key: why for key, why in unused.items() if key not in of_critics}
         return unused | {"model.log_std": "with algo=sac, whose policy gives its own spread"}
 
-    def misfit(self, action: ActionSpec, model: ModelConfig) -> str | None:
+    def incompatibility(self, action: ActionSpec, model: ModelConfig) -> str | None:
         if action.branches:
             return "SAC takes continuous actions only, and this env has discrete ones."
         if max(map(abs, (*action.low, *action.high))) >= HUGE:
@@ -60,4 +59,4 @@ class SACConfig(ReplayConfig):
                 "SAC squashes actions into their bounds, and this env's have none. "
                 "Give them some, as in 'env.filters=[{name:clip,low:-1,high:1}]'."
             )
-        return has_memory("SAC", model)
+        return refuse_recurrent("SAC", model)

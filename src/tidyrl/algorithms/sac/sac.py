@@ -22,7 +22,6 @@ from tidyrl.algorithms.sac.config import FEW_VALUES, SACConfig
 from tidyrl.compiler.in_place import InPlace
 from tidyrl.compiler.noise import FlatNoise, RowNoise
 from tidyrl.compiler.scalars import log
-from tidyrl.core.protocols import State
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.checks import checking_finite
 from tidyrl.models.actor import Actor
@@ -30,14 +29,17 @@ from tidyrl.models.config import ModelConfig
 from tidyrl.models.critic import Critic
 from tidyrl.models.encoders import Shapes
 from tidyrl.models.soft_actor_critic import Bounds, SoftActorCritic
-from tidyrl.support.copies import copying
-from tidyrl.support.counters import is_below
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.copies import copying
+from tidyrl.native.counters import is_below
+from tidyrl.native.routine import Stage, When
 
 
 class SAC(Algorithm):
-    """A subclass may override `objective`, `build_critic`, `bonus` or `make_optimiser`."""
+    """Soft actor-critic.
+
+    A subclass may override `objective`, `build_critic`, `bonus` or `make_optimiser`.
+    """
 
     Config = SACConfig
     config: SACConfig
@@ -76,7 +78,9 @@ class SAC(Algorithm):
         return self.replay.metrics | {"sac/lr": lr}
 
     def _updating(self) -> list[Stage]:
-        """For each minibatch the critics step, then the policy, and last the targets."""
+        """Make the stages of one update: the critics step, then the policy, and last
+        the targets.
+        """
         config, batch, lr = self.config, self.replay.batch, self.replay.lr
         z, scale, steps = (
             np.zeros((2, *batch.continuous.shape), np.float32),
@@ -120,7 +124,9 @@ class SAC(Algorithm):
         return loss
 
     def actor_loss(self, observation: dict[str, Tensor], z: Tensor) -> tuple[Tensor, Metrics]:
-        """The policy's, and the temperature's, which falls while there is too much entropy."""
+        """The losses of the policy and of the temperature, which falls while there is too much
+        entropy.
+        """
         model, inputs = self.model, self.model.inputs(observation)
         drawn, log_prob = model.sample(inputs, z)
         temperature, entropy = model.log_temperature.detach().exp(), -log_prob.detach().mean()
@@ -131,7 +137,7 @@ class SAC(Algorithm):
         return policy_loss + tuning, metrics
 
     def q_of(self, critics: Iterable[nn.Module], inputs: dict[str, Tensor], unit: Tensor) -> Tensor:
-        """Their lowest value, or their mean."""
+        """The critics' lowest value, or their mean."""
         values = [critic(inputs, unit) for critic in critics]
         if self.is_clipped:
             return reduce(torch.minimum, values)
@@ -146,7 +152,7 @@ class SAC(Algorithm):
         return 0.0
 
     def _exploring(self) -> list[Stage]:
-        """At first at random within the bounds, and then as the policy draws."""
+        """Make the stages that choose actions: at first at random, and then as the policy draws."""
         runner, noise, start = self.collector.runner, self.held_noise, self.replay.random_steps
         actions, blame = (
             {"action": runner.now.action.continuous},
@@ -192,7 +198,10 @@ class SAC(Algorithm):
 
     @classmethod
     def build_critic(cls, shapes: Shapes, actions: int, settings: ModelConfig) -> nn.Module:
-        """It is called with the inputs and an action from -1 to 1, and gives Q as [N]."""
+        """Build one critic.
+
+        It is called with the inputs and an action from -1 to 1, and gives Q as [N].
+        """
         return Critic(shapes, actions, settings)
 
     @classmethod
@@ -205,15 +214,3 @@ class SAC(Algorithm):
     @classmethod
     def prepare(cls, config: SACConfig) -> None:
         load_schedule(config.lr_schedule, "sac.lr_schedule")
-
-    def load_state_dict(self, state: State) -> None:
-        if earlier := state.get("updater"):
-            # Earlier releases kept some of it there, with the critics' odd-sized moments last.
-            is_odd = [each.numel() % 16 > 0 for each in self.critic_optimiser.parameters]
-            places = np.argsort(np.argsort(is_odd, kind="stable"))
-            moments = {k: [v[i] for i in places] for k, v in earlier["critic_optimiser"].items()}
-            state = state | earlier | {"critic_optimiser": moments}
-        lacking = {
-            name: getattr(self, name).state_dict() for name in ("held_noise", "reward_scale")
-        }
-        super().load_state_dict(lacking | state)

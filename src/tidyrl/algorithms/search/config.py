@@ -5,10 +5,10 @@ from typing import Literal
 
 from tidyrl.algorithms.config import AlgorithmConfig
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, setting
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.models.config import ModelConfig
-from tidyrl.support.settings import bounded
 
 # The keys that only some methods have.
 _KEYS = {
@@ -24,26 +24,24 @@ class SearchConfig(AlgorithmConfig):
     """Black-box search. The population has env.num_envs members."""
 
     # The optimiser, which `algo` chooses. Without one, PPO trains the policy.
-    method: Literal["pgpe", "rwr", "reps", "eppo"] | None = None
+    method: Literal["pgpe", "rwr", "reps", "eppo"] | None = setting(None, Role.FIXED_ON_RESUME)
     # Episodes that every member plays in a generation.
-    episodes: int = bounded(1, ge=1)
+    episodes: int = setting(1, ge=1)
     # The spread of the first generation's weights: by default 0.5, or 0.02 with train.init_from.
-    init_std: float | None = bounded(None, gt=0)
+    init_std: float | None = setting(None, gt=0)
     # The spread never falls below this.
-    min_std: float = bounded(0.005, gt=0)
+    min_std: float = setting(0.005, gt=0)
     # pgpe: the step sizes of the mean and of the spread.
-    mean_lr: float = bounded(0.5, gt=0)
-    std_lr: float = bounded(0.1, ge=0)
+    mean_lr: float = setting(0.5, gt=0)
+    std_lr: float = setting(0.1, ge=0)
     # rwr: how sharply better members are preferred, per standard deviation of fitness.
-    beta: float = bounded(1.0, gt=0)
+    beta: float = setting(1.0, gt=0)
     # reps and eppo: the largest KL divergence from one generation to the next.
-    kl_bound: float = bounded(1.0, gt=0)
+    kl_bound: float = setting(1.0, gt=0)
     # eppo: Adam's learning rate, its steps in a generation, and the clip range.
-    eppo_lr: float = bounded(0.02, gt=0)
-    epochs: int = bounded(10, ge=1)
-    clip: float = bounded(0.4, gt=0)
-
-    fixed_on_resume = ("method",)
+    eppo_lr: float = setting(0.02, gt=0)
+    epochs: int = setting(10, ge=1)
+    clip: float = setting(0.4, gt=0)
 
     def check(self, num_envs: int, model: ModelConfig) -> None:
         if self.method is None:

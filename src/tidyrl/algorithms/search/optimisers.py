@@ -27,7 +27,9 @@ class Gaussian(NamedTuple):
     std: Array
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        """In mirrored pairs: row i and row i + N/2 lie on opposite sides of the mean."""
+        """Draw members in mirrored pairs: row i and row i + N/2 lie on opposite sides
+        of the mean.
+        """
         noise = self.std * RowNoise(rng, count // 2).standard_normal((count // 2, len(self.mean)))
         return self.mean + np.concatenate([noise, -noise])
 
@@ -74,7 +76,9 @@ def reps(old: Gaussian, theta: Array, fitness: Array, config: SearchConfig) -> G
 
 
 def reps_weights(fitness: Array, bound: float) -> Array:
-    """eta minimises the dual g(eta) = eta epsilon + eta log mean exp(r / eta).
+    """The weight of each member.
+
+    eta minimises the dual g(eta) = eta epsilon + eta log mean exp(r / eta).
 
     g'(eta) = epsilon - KL(weights || uniform), so that is where the weights just meet the bound.
     """
@@ -112,7 +116,9 @@ def eppo(old: Gaussian, theta: Array, fitness: Array, config: SearchConfig) -> G
 
 
 def eppo_gradient(z: Array, advantage: Array, step: Array, clip: float) -> Array:
-    """`step` is the mean's shift and then the log of the std's scale. With u = (z - shift) / scale:
+    """The gradient of that objective.
+
+    `step` is the mean's shift and then the log of the std's scale. With u = (z - shift) / scale:
 
     d log ratio / d shift = u / scale        d log ratio / d log scale = u^2 - 1
     """
@@ -122,15 +128,20 @@ def eppo_gradient(z: Array, advantage: Array, step: Array, clip: float) -> Array
     log_ratio = total((z**2 - u**2) / 2 - log_scale, axis=1)
     ratio = exp_each(np.minimum(log_ratio, _LARGEST_LOG_RATIO))
     free, clipped = ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage
-    pull = np.where((free <= clipped) & (log_ratio <= _LARGEST_LOG_RATIO), free / len(z), 0)
-    return weighted(pull, np.hstack([u / scale, u**2 - 1]))
+    grad_log_prob = np.where(
+        (free <= clipped) & (log_ratio <= _LARGEST_LOG_RATIO), free / len(z), 0
+    )
+    return weighted(grad_log_prob, np.hstack([u / scale, u**2 - 1]))
 
 
 OPTIMISERS: dict[str, Optimiser] = {"pgpe": pgpe, "rwr": rwr, "reps": reps, "eppo": eppo}
 
 
 def improve(old: Gaussian, theta: Array, fitness: Array, config: SearchConfig) -> Gaussian:
-    """One generation. One in which all members did equally well teaches nothing."""
+    """Improve the distribution by one generation.
+
+    One whose members all did alike teaches nothing.
+    """
     if fitness.min() == fitness.max():
         return old
     new = OPTIMISERS[str(config.method)](old, theta, fitness, config)
@@ -149,7 +160,7 @@ def _fit(theta: Array, weights: Array) -> Gaussian:
 
 
 def _within_bound(old: Gaussian, new: Gaussian, config: SearchConfig) -> Gaussian:
-    """As far from `old` towards `new` as the KL bound allows."""
+    """Go as far from `old` towards `new` as the KL bound allows."""
 
     def partway(share: float) -> Gaussian:
         std = old.std + share * (new.std - old.std)

@@ -20,7 +20,10 @@ SAMPLE_EVERY = 8
 
 
 class Search(Algorithm):
-    """Its policy is the mean of the distribution, and its fitness is the task's own score."""
+    """Black-box search over a policy's weights.
+
+    Its policy is the mean of the distribution, and its fitness is the task's own score.
+    """
 
     Config = SearchConfig
     config: SearchConfig
@@ -51,7 +54,10 @@ class Search(Algorithm):
         return {"search/best": fitness.max(), "search/std": new.std, "search/kl": new.kl_from(old)}
 
     def _play(self, seen: list[Observation]) -> Array:
-        """Every member plays the same episode, greedily. It adds to `seen`, and gives scores."""
+        """Play the same episode greedily with every member.
+
+        It adds to `seen`, and returns the scores.
+        """
         table: dict[str, Array] = {}
         names = self.model.inputs.normalisers()
         played = self.collector.play_together(PolicyAgent(self.members, self.size))
@@ -73,7 +79,7 @@ class Search(Algorithm):
         return {**self.distribution._asdict(), "rng": self.rng.bit_generator.state}
 
     def training_state(self) -> State:
-        """A generation plays whole episodes, so a resume has none to replay."""
+        """The state has no running episodes, since a generation plays whole ones."""
         return self.state_dict() | {
             "steps": self.steps,
             "next_episode": int(self.collector.started[0]),
@@ -88,8 +94,10 @@ class Search(Algorithm):
 
 
 def _thinned(batches: list[Observation]) -> Observation:
-    """Joined, and cut evenly to a power of two, since each number of rows needs code of its own."""
-    joined = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+    """Join the batches, and thin them evenly to a power of two, since each size needs
+    its own code.
+    """
+    joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     for name, rows in joined.items():
         count = 1 << len(rows).bit_length() - 1
         joined[name] = rows[np.arange(count) * len(rows) // count]
@@ -97,7 +105,7 @@ def _thinned(batches: list[Observation]) -> Observation:
 
 
 def _missing_last(scores: Array) -> Array:
-    """A member that has no score gets one below the lowest, by the range of the others."""
+    """Give a member that has no score one below the lowest, by the range of the others."""
     if not len(numbers := reported(scores)):
         return np.zeros_like(scores)
     return np.where(np.isnan(scores), numbers.min() - (np.ptp(numbers) or 1), scores)

@@ -89,7 +89,7 @@ def power(x: Operand, exponent: Operand) -> Node:
 
 @rule("minimum")
 def minimum(x: Node, other: Node) -> Node:
-    x, other = (cast(each, promoted([x, other])) for each in (x, other))
+    x, other = (cast(operand, promoted([x, other])) for operand in (x, other))
     return reversed_order(apply("maximum", reversed_order(x), reversed_order(other)))
 
 
@@ -123,7 +123,7 @@ def einsum(equation: str, *operands: Any) -> Node:
     if "." in equation or not arrow or any(len(set(term)) < len(term) for term in terms):
         raise UnsupportedError(f"einsum({equation!r})")
     factors = (
-        arrange(operand, [term.index(each) if each in term else None for each in letters])
+        arrange(operand, [term.index(letter) if letter in term else None for letter in letters])
         for operand, term in zip(operands, terms, strict=True)
     )
     result = reduce(operator.mul, factors)

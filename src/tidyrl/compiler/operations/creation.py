@@ -50,7 +50,7 @@ def filled(value: Operand, shape: Shape, dtype: np.dtype) -> Node:
 
 
 def uniform(shape: Shape, dtype: np.dtype) -> Node:
-    """Never 0 or 1. The hash is SplitMix64, as in noise.py."""
+    """Draw uniform numbers, never 0 or 1. The hash is SplitMix64, as in noise.py."""
     trace = effects.get()
     number = constant(trace.drawn, shape, INT)
     for axis in range(len(shape)):
@@ -92,8 +92,8 @@ def as_tensor(data: Any, dtype: np.dtype | None = None) -> Node:
         return cast(data, dtype or data.dtype)
     if isinstance(data, int | float):
         return cast(data, dtype or promoted([data]))
-    if isinstance(data, list | tuple) and any(isinstance(each, Node) for each in data):
-        return detach(stack([as_tensor(each, dtype) for each in data], 0))
+    if isinstance(data, list | tuple) and any(isinstance(item, Node) for item in data):
+        return detach(stack([as_tensor(item, dtype) for item in data], 0))
     return state(torch.tensor(data, dtype=dtype and TORCH_DTYPES[dtype]), is_constant=True)
 
 
@@ -120,7 +120,7 @@ def randint(*span: Any, size: Any = None, dtype: np.dtype | None = None) -> Node
 
 @rule("normal", torch)
 def _normal(mean: Any, std: Any = 1.0, size: Any = None) -> Node:
-    shape = size or np.broadcast_shapes(*(getattr(each, "shape", ()) for each in (mean, std)))
+    shape = size or np.broadcast_shapes(*(getattr(operand, "shape", ()) for operand in (mean, std)))
     return detach(normal(tuple(shape), promoted([mean, std, 1.0])) * std + mean)
 
 
@@ -131,7 +131,10 @@ def bernoulli(x: Node, p: Operand | None = None) -> Node:
 
 @rule("multinomial")
 def multinomial(weights: Node, num_samples: int, replacement: bool = False) -> Node:
-    """The first of several exponential clocks to ring is each one in proportion to its rate."""
+    """Draw indices by their weights.
+
+    The first of several exponential clocks to ring is each one in proportion to its rate.
+    """
     if num_samples > 1 and not replacement:
         raise UnsupportedError("multinomial without replacement")
     shape = (*weights.shape[:-1], num_samples, weights.shape[-1])

@@ -123,7 +123,10 @@ def _pooled(
 
 
 def _first_highest(so_far: Node, other: Node) -> Node:
-    """At a tie the first gets all of the gradient, as in torch. NaN wins."""
+    """The higher of two values.
+
+    At a tie the first gets all of the gradient, as in torch. NaN wins.
+    """
     return where((so_far < other) | ~equal(other, other), other, so_far)
 
 

@@ -30,7 +30,7 @@ _FEW = 32
 
 
 def checked(index: Node, size: int, wraps: bool = False) -> Node:
-    """The call raises IndexError if it is out of range."""
+    """Check an index, so that the call raises IndexError if it is out of range."""
     if index.dtype.kind != "i":
         raise UnsupportedError("indexing by a mask, whose result has no fixed shape")
     index = cast(index, INT)
@@ -41,7 +41,7 @@ def checked(index: Node, size: int, wraps: bool = False) -> Node:
 
 
 def _along(shape: tuple[int, ...], axis: int, index: Node) -> list[Node]:
-    return [index if each == axis else iota(shape, each) for each in range(len(shape))]
+    return [index if other == axis else iota(shape, other) for other in range(len(shape))]
 
 
 def pick(x: Node, dim: int, index: Node) -> Node:
@@ -69,8 +69,11 @@ def take_along_dim(x: Node, indices: Node, dim: int) -> Node:
 
 
 def _by_tensors(x: Node, indices: dict[int, Node]) -> Node:
-    """Their common shape takes the place of their axes, or goes first if those are apart."""
-    common = np.broadcast_shapes(*(each.shape for each in indices.values()))
+    """Index by several tensors.
+
+    Their common shape takes the place of their axes, or goes first if those are apart.
+    """
+    common = np.broadcast_shapes(*(index.shape for index in indices.values()))
     others = [axis for axis in range(x.ndim) if axis not in indices]
     first = min(indices) if max(indices) - min(indices) < len(indices) else 0
     sizes = [x.shape[axis] for axis in others]

@@ -109,7 +109,7 @@ def attention(
 
 @rule("multi_head_attention_forward", functional, kind="torch")
 def multi_head_attention(*arguments: Any, **options: Any) -> tuple[Tensor, Tensor | None]:
-    """Its sequences are [T, N, width]."""
+    """torch's attention, over sequences [T, N, width]."""
     *sequences, _, heads, weight, bias, bias_k, _, adds_zeros, p, out_weight, out_bias = arguments
     if (
         bias_k is not None
@@ -167,7 +167,10 @@ def lstm_cell(
 def recurrent(
     x: Tensor, first: Any, parameters: Sequence[Tensor], *settings: Any
 ) -> tuple[Tensor, ...]:
-    """An LSTM's `first` memory is a pair. Each is [layers * directions, N, width]."""
+    """torch's recurrent layers.
+
+    An LSTM's `first` memory is a pair. Each is [layers * directions, N, width].
+    """
     has_bias, layers, p, training, is_bidirectional, is_batch_first = settings
     is_lstm, directions, each = (
         not isinstance(first, Tensor),
@@ -210,7 +213,10 @@ def adamw(
     **flags: Any,
 ) -> None:
     def flushed(moment: Tensor) -> Tensor:
-        """A dead unit's moments decay into subnormal numbers, which some CPUs are very slow at."""
+        """Set tiny values to 0.
+
+        A dead unit's moments decay into subnormal numbers, which some CPUs are very slow at.
+        """
         return torch.where(moment.abs() < 1e-30, 0, moment)
 
     if any(flags.values()):

@@ -16,7 +16,7 @@ def _loss(terms: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def loss(x: Tensor, target: Tensor, reduction: str = "mean", **options: Any) -> Tensor:
         values = terms(
-            x, target, **{name: each for name, each in options.items() if each is not None}
+            x, target, **{name: option for name, option in options.items() if option is not None}
         )
         if reduction == "batchmean":
             return values.sum() / len(x)

@@ -38,7 +38,7 @@ from tidyrl.compiler.operations.table import rule, rules
 
 
 def sizes(given: Sequence[Any]) -> tuple[int, ...]:
-    """torch takes them one by one, or as one sequence."""
+    """Read sizes as torch takes them: one by one, or as one sequence."""
     return tuple(map(int, given[0] if given and isinstance(given[0], Sequence) else given))
 
 
@@ -83,7 +83,7 @@ def split(x: Node, split_size: Any, dim: int = 0) -> tuple[Node, ...]:
     if sum(parts) != length:
         raise ValueError("the sizes do not add up")
     return tuple(
-        narrow(x, dim, *each) for each in zip(accumulate([0, *parts]), parts, strict=False)
+        narrow(x, dim, *span) for span in zip(accumulate([0, *parts]), parts, strict=False)
     )
 
 
@@ -91,7 +91,7 @@ def split(x: Node, split_size: Any, dim: int = 0) -> tuple[Node, ...]:
 def repeat(x: Node, *counts: Any) -> Node:
     times = (1,) * (x.ndim - len(sizes(counts))) + sizes(counts)
     x = reshape(x, (1,) * (len(times) - x.ndim) + x.shape)
-    spaced = arrange(x, [each for axis in range(x.ndim) for each in (None, axis)])
+    spaced = arrange(x, [dimension for axis in range(x.ndim) for dimension in (None, axis)])
     pairs = list(zip(times, x.shape, strict=True))
     return reshape(broadcast(spaced, sum(pairs, ())), [a * b for a, b in pairs])
 
@@ -134,7 +134,7 @@ def _above_diagonal(x: Node) -> Node:
 def to(x: Node, *targets: Any, dtype: np.dtype | None = None) -> Node:
     for target in targets:
         dtype = target if isinstance(target, np.dtype) else getattr(target, "dtype", dtype)
-    if dtype is None and not all(str(each) == "cpu" for each in targets):
+    if dtype is None and not all(str(target) == "cpu" for target in targets):
         raise UnsupportedError(f"a conversion to {targets}")
     return cast(x, dtype or x.dtype)
 
@@ -170,7 +170,8 @@ rules(
         "stack": lambda tensors, dim=0: stack(tensors, dim),
         "hstack": lambda tensors: concatenate(tensors, min(1, tensors[0].ndim - 1)),
         "broadcast_tensors": lambda *tensors: tuple(
-            broadcast(x, np.broadcast_shapes(*(each.shape for each in tensors))) for x in tensors
+            broadcast(x, np.broadcast_shapes(*(tensor.shape for tensor in tensors)))
+            for x in tensors
         ),
         "tril": lambda x, diagonal=0: where(_above_diagonal(x) <= diagonal, x, False),
         "triu": lambda x, diagonal=0: where(_above_diagonal(x) >= diagonal, x, False),

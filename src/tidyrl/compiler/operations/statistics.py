@@ -58,7 +58,7 @@ def variance(
 
 
 def _root(squares: Node) -> Node:
-    """Its gradient at 0 is 0."""
+    """A square root whose gradient at 0 is 0."""
     is_zero = equal(squares, 0)
     return where(is_zero, 0, apply("sqrt", where(is_zero, 1, squares)))
 
@@ -114,8 +114,8 @@ def _extreme(
         return highest(x) if is_max else lowest(x)
     index = argmax(x if is_max else reversed_order(x), dim, keepdim=True)
     pair = [
-        each if keepdim else squeeze(each, [axis_of(x, dim)])
-        for each in (pick(x, dim, index), index)
+        result if keepdim else squeeze(result, [axis_of(x, dim)])
+        for result in (pick(x, dim, index), index)
     ]
     return (_RESULTS.max if is_max else _RESULTS.min)(pair)
 
@@ -136,7 +136,10 @@ def _running(op: str, x: Node, dim: int) -> Node:
 
 @rule("sort")
 def sort(x: Node, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Any:
-    """An element's rank is the number of those that come before it. NaN counts as infinite."""
+    """Sort by ranking.
+
+    An element's rank is the number of those that come before it. NaN counts as infinite.
+    """
     axis, keys = _short(x, dim), detach(x)
     keys = where(equal(keys, keys), keys, math.inf) if x.dtype.kind == "f" else keys
     keys = reversed_order(keys) if descending else keys
@@ -150,7 +153,7 @@ def sort(x: Node, dim: int = -1, descending: bool = False, *, stable: bool = Tru
 
 @rule("topk")
 def topk(x: Node, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    return _RESULTS.topk([narrow(each, dim, 0, k) for each in sort(x, dim, largest)])
+    return _RESULTS.topk([narrow(result, dim, 0, k) for result in sort(x, dim, largest)])
 
 
 rule("vector_norm", torch.linalg)(vector_norm)

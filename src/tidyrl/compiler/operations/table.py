@@ -31,7 +31,9 @@ OPERATIONS: dict[Any, Operation] = {}
 
 
 def rule(names: str, *homes: Any, kind: Kind = "value") -> Callable[[Rule], Rule]:
-    """For torch's functions of these names, and for their forms that work in place."""
+    """Register a rule for torch's functions of these names, and for their forms that
+    work in place.
+    """
 
     def register(function: Rule) -> Rule:
         for home in homes or EVERYWHERE:

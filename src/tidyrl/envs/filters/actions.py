@@ -14,7 +14,7 @@ from tidyrl.core.step import Action, Array
 from tidyrl.envs.filters.base import Filter
 
 if TYPE_CHECKING:
-    from tidyrl.support.routine import Stage
+    from tidyrl.native.routine import Stage
 
 HUGE = 1e30  # A bound beyond this is no bound.
 
@@ -34,7 +34,7 @@ class Rescale(Filter):
         return Action(action.discrete, action.continuous * self.scale + self.shift), Record()
 
     def in_place(self, action: Action) -> "list[Stage] | None":
-        from tidyrl.support.copies import stretching  # Checking a config imports no numba.
+        from tidyrl.native.copies import stretching  # Checking a config imports no numba.
 
         is_own = type(self) is Rescale
         return stretching(action.continuous, self.scale, self.shift) if is_own else None
@@ -99,7 +99,9 @@ class Buttons:
         raise UserError(f"The env has no action {key!r}. {remedy}")
 
     def from_tensor(self, indices: Any) -> list[Press]:
-        """`indices` is a tensor or an array, counted from 0 as a policy counts."""
+        """The presses for these indices, which are a tensor or an array, counted from 0 as a policy
+        counts.
+        """
         return [self[self.presses[0].value + index] for index in indices.reshape(-1).tolist()]
 
     def to_tensor(self, presses: Sequence[Press]) -> Any:

@@ -8,11 +8,13 @@ from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation
 
 if TYPE_CHECKING:
-    from tidyrl.support.routine import Stage
+    from tidyrl.native.routine import Stage
 
 
 class Filter:
-    """Override what you need, and never change an array in place.
+    """A step between the env and the policy.
+
+    Override what you need, and never change an array in place.
 
     A filter's state must follow from its row's current episode alone, because a run resumes by
     replaying that episode.
@@ -23,10 +25,10 @@ class Filter:
         self.spec = spec  # on the policy's side: replace it if the filter changes shapes
 
     def reset(self, rows: Array, seeds: Array) -> None:
-        """New episodes start where `rows` is set, with `seeds[row]` for any randomness."""
+        """Start new episodes where `rows` is set, with `seeds[row]` for any randomness."""
 
     def action(self, action: Action, rows: Array) -> tuple[Action, Record]:
-        """The policy's action as the env's. Only `rows` are running."""
+        """Convert the policy's action to the env's. Only `rows` are running."""
         return action, Record()
 
     def in_place(self, action: Action) -> "list[Stage] | None":
@@ -46,9 +48,9 @@ class Filter:
         return action
 
     def observation(self, observation: Observation, rows: Array) -> tuple[Observation, Record]:
-        """The env's observation as the policy's. Only `rows` have a new one."""
+        """Convert the env's observation to the policy's. Only `rows` have a new one."""
         return observation, Record()
 
     def mask(self, mask: Array) -> Array:
-        """The env's legal actions as the policy's."""
+        """Convert the env's legal actions to the policy's."""
         return mask

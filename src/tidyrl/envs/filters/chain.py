@@ -11,7 +11,7 @@ from tidyrl.core.step import Action, Array, Observation
 from tidyrl.envs.filters.actions import Clip, NamedPresses, Rescale, Sticky, Subset
 from tidyrl.envs.filters.base import Filter
 from tidyrl.envs.filters.observations import FRAMES, FrameStack
-from tidyrl.support.plugins import Named, check_call, load_named, name_and_options
+from tidyrl.user_code.plugins import Named, check_call, load_named, name_and_options
 
 SHIPPED: dict[str, type[Filter]] = {
     "identity": Filter,
@@ -35,29 +35,29 @@ class Chain:
             self.spec = self.filters[-1].spec
 
     def reset(self, rows: Array, seeds: Array) -> None:
-        for each in self.filters:
-            each.reset(rows, seeds)
+        for filter_ in self.filters:
+            filter_.reset(rows, seeds)
 
     def to_policy(
         self, observation: Observation, mask: Array, rows: Array
     ) -> tuple[Observation, Array, Record]:
         record = Record()
-        for each in self.filters:
-            observation, more = each.observation(observation, rows)
-            mask = each.mask(mask)
+        for filter_ in self.filters:
+            observation, more = filter_.observation(observation, rows)
+            mask = filter_.mask(mask)
             record |= more
         return observation, mask, record
 
     def to_env(self, action: Action, rows: Array) -> tuple[Action, Record]:
         record = Record()
-        for each in reversed(self.filters):
-            action, more = each.action(action, rows)
+        for filter_ in reversed(self.filters):
+            action, more = filter_.action(action, rows)
             record |= more
         return action, record
 
     def inverse(self, action: Action) -> Action:
-        for each in self.filters:
-            action = each.inverse(action)
+        for filter_ in self.filters:
+            action = filter_.inverse(action)
         return action
 
 

@@ -11,9 +11,9 @@ from tidyrl.core.seeding import Split, episode_seeds
 from tidyrl.core.step import RESTARTING, Action, Array, Observation, Step
 from tidyrl.envs.filters.chain import Chain
 from tidyrl.envs.in_place import EnvStages, StepArrays, stages_of
-from tidyrl.support.copies import copying
-from tidyrl.support.plugins import Named
-from tidyrl.support.routine import Stage
+from tidyrl.native.copies import copying
+from tidyrl.native.routine import Stage
+from tidyrl.user_code.plugins import Named
 
 
 class FilteredEnv:
@@ -48,13 +48,16 @@ class FilteredEnv:
         return step, of_action | of_env | of_view
 
     def in_place(self, now: StepArrays) -> EnvStages | None:
-        """If the env and all the filters work in place. Such filters change only actions."""
+        """The env's stages, if it and all the filters work in place.
+
+        Such filters change only actions.
+        """
         inner, filtering = copy.copy(now), list[Stage]()
-        inner.action = Action(*(each.copy() for each in now.action))
+        inner.action = Action(*(array.copy() for array in now.action))
         for target, source in zip(inner.action, now.action, strict=True):
             filtering += copying(target, source)
-        for each in reversed(self.chain.filters):
-            if (stages := each.in_place(inner.action)) is None:
+        for filter_ in reversed(self.chain.filters):
+            if (stages := filter_.in_place(inner.action)) is None:
                 return None
             filtering += stages
         own = stages_of(self.env, inner)

@@ -23,12 +23,12 @@ class Batched:
         self, env: Any, setting: Setting, indices: Sequence[int], both_spaces: tuple[Any, Any]
     ) -> None:
         self.env, self.kind, self.index, self.num_envs = env, type(env), indices[0], len(indices)
-        self.config, self.split, self.seed, habits = setting
+        self.config, self.split, self.seed, traits = setting
         if self.config.wrappers:
             raise UserError("env.wrappers: a batched env takes none. Use env.filters.")
         observations, self.action_space = self.spaces = both_spaces
-        self.keys, arrays = spaces.describe_observations(observations, self.config.observe, habits)
-        self.metrics = Metrics(self.config.metrics, habits.flags, len(indices))
+        self.keys, arrays = spaces.describe_observations(observations, self.config.observe, traits)
+        self.metrics = Metrics(self.config.metrics, traits.flags, len(indices))
         self.spec = EnvSpec(arrays, spaces.describe_actions(self.action_space))
         self.categories = values.Categories(arrays)
         self.limit = self.config.max_episode_steps or getattr(env, "max_episode_steps", None)

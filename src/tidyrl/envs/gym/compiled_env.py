@@ -17,10 +17,10 @@ from tidyrl.envs.gym.batch_env import BatchAdapter
 from tidyrl.envs.gym.making import FALLBACK_TIME_LIMIT
 from tidyrl.envs.gym.metrics import Reports
 from tidyrl.envs.in_place import EnvStages, StepArrays, seeding
-from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import copying
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage, When
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.copies import copying
+from tidyrl.native.routine import Stage, When
 
 _METHODS = ("reset", "step", "action_masks")
 
@@ -29,7 +29,9 @@ class CompiledAdapter(BatchAdapter):
     env: CompiledEnv
 
     def in_place(self, now: StepArrays) -> EnvStages | None:
-        """None where something needs Python: an overridden method, or a function that is plain."""
+        """The env's stages, or None if it has an overridden method, or a function that is not
+        compiled.
+        """
         env, given = self.env, self.env.handed_over
         if any(getattr(type(env), name) is not getattr(CompiledEnv, name) for name in _METHODS):
             return None
@@ -41,7 +43,7 @@ class CompiledAdapter(BatchAdapter):
         parts = self.spec.action.to_parts(*now.action)
         actions = as_tuples(spaces.nest(self.action_space, iter(parts)))
         info = {name: given.info[name] for name in given.info.keys() & self.metrics.names}
-        reports = Reports(self.metrics, {n: self._own(n, each) for n, each in info.items()})
+        reports = Reports(self.metrics, {n: self._own(n, value) for n, value in info.items()})
         resetting = [
             seeding(seeds, self.split, self.seed, now),
             Call(_begin, rows, now.starting, self.running, self.lengths),
@@ -82,7 +84,9 @@ class CompiledAdapter(BatchAdapter):
         return given
 
     def _viewing(self, now: StepArrays) -> list[Stage] | None:
-        """None if whole numbers come as a type whose values might not fit."""
+        """The stages that write the view, or None if whole numbers come as a type that might not
+        fit.
+        """
         given, stages = self.env.handed_over, list[Stage]()
         for name, array in now.observation.items():
             own = self._own(name, spaces.pick(given.observation, self.keys[name]), *array.shape[1:])
@@ -108,7 +112,7 @@ def _parting(spec: ActionSpec, parts: list[Array], action: Action) -> Iterator[S
         offsets[part.continuous] += math.prod(part.shape)
         columns, flat = slice(start, offsets[part.continuous]), array.reshape(len(array), -1)
         if part.continuous:
-            low, high = (np.array(each[columns], float) for each in (spec.low, spec.high))
+            low, high = (np.array(bound[columns], float) for bound in (spec.low, spec.high))
             is_whole = array.dtype.kind != "f"
             yield Call(_clip, flat, action.continuous, start, low, high, is_whole)
         else:
@@ -143,7 +147,7 @@ def _begin(rows: Array, starting: Array, running: Array, lengths: Array) -> None
 def _end_step(
     reward: Array, terminated: Array, truncated: Array, running: Array, lengths: Array, limit: int
 ) -> None:
-    """A row that was not running earns nothing, and raises no flag."""
+    """Finish a step. A row that was not running earns nothing, and raises no flag."""
     for row in range(len(running)):
         lengths[row] += 1
         reward[row] = reward[row] if running[row] else 0

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, nested, setting
 from tidyrl.core.results import WRAPPED_RETURN
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.support.nested import texts_in
-from tidyrl.support.plugins import Named, name_and_options
-from tidyrl.support.settings import bounded
+from tidyrl.user_code.plugins import Named, name_and_options
 
+_HOW_IT_RUNS = Role.NO_EFFECT | Role.FREE_ON_RESUME | Role.FIXED_IN_PHASES | Role.METHOD
 # Gymnasium's wrappers that change only how a policy reads the env, or what it learns from.
 _REWARD_WRAPPERS = ("ClipReward", "NormalizeReward", "TransformReward")
 _METHOD_WRAPPERS = (
@@ -33,48 +34,33 @@ class SplitConfig:
 class GymConfig(EnvConfig):
     kind: str = "gym"
     # A Gymnasium id, `module:Id`, or `module:name` of an env class or a function that makes one.
-    id: str = ""
+    id: str = setting("", Role.FIXED_IN_PHASES)
     # Keyword arguments for the env.
     kwargs: dict[str, Any] = field(default_factory=dict)
     # What is different in these two splits, such as their period or their file.
-    validation: SplitConfig = field(default_factory=SplitConfig)
-    test: SplitConfig = field(default_factory=SplitConfig)
+    validation: SplitConfig = nested(SplitConfig, Role.FIXED_IN_PHASES)
+    test: SplitConfig = nested(SplitConfig, Role.FIXED_IN_PHASES)
     # Gymnasium wrappers, innermost first: a name in gymnasium.wrappers or `module:Class`, or a
     # mapping of `name` and options.
     wrappers: tuple[Named, ...] = ()
     # The time limit. By default it is the env's registered one, or else 100,000 steps.
-    max_episode_steps: int | None = bounded(None, ge=1)
+    max_episode_steps: int | None = setting(None, ge=1)
     # The parts of a Dict or Tuple observation that the policy sees; by default all.
-    observe: tuple[str, ...] = ()
+    observe: tuple[str, ...] = setting((), Role.FIXED_IN_PHASES | Role.METHOD | Role.WITH_WEIGHTS)
     # Whether to obey the env's action masks.
-    use_masks: bool = True
+    use_masks: bool = setting(True, Role.FIXED_IN_PHASES | Role.METHOD)
     # Keys of `info` to report for each episode, such as is_success.
-    metrics: tuple[str, ...] = ()
-    # Processes that step the envs; 0 steps them in this one. It changes no result.
+    metrics: tuple[str, ...] = setting((), Role.FIXED_IN_PHASES | Role.METHOD)
+    # Processes that step the envs; 0 steps them in this one.
     # By default it follows from the cost of a step and the cores at hand.
-    workers: int | None = bounded(None, ge=0, le=256)
-    # Whether the trainer steps a share of the envs too, beside its workers. Nor does this.
-    trainer_share: bool = False
-    # Seconds after which a row that gives no answer counts as hung; 0 waits for ever. Nor this.
-    timeout: float = bounded(600.0, ge=0)
+    workers: int | None = setting(None, _HOW_IT_RUNS, ge=0, le=256)
+    # Whether the trainer steps a share of the envs too, beside its workers.
+    trainer_share: bool = setting(False, _HOW_IT_RUNS)
+    # Seconds after which a row that gives no answer counts as hung; 0 waits for ever.
+    timeout: float = setting(600.0, _HOW_IT_RUNS, ge=0)
     # Whether no second copy may ever be alive, not even to find out if one can be.
-    only_one: bool = False
+    only_one: bool = setting(False, Role.FIXED_IN_PHASES | Role.METHOD | Role.FREE_ON_RESUME)
 
-    fixed_in_phases = (
-        *EnvConfig.fixed_in_phases,
-        "id",
-        "validation",
-        "test",
-        "observe",
-        "timeout",
-        "only_one",
-        "use_masks",
-        "metrics",
-        "workers",
-        "trainer_share",
-    )
-    free_on_resume = ("workers", "trainer_share", "timeout", "only_one")
-    method_keys = (*EnvConfig.method_keys, *free_on_resume, "observe", "use_masks", "metrics")
     # Whether the env's `info` flags each lost life.
     flags_lost_lives: ClassVar[bool] = False
 
@@ -101,7 +87,10 @@ class GymConfig(EnvConfig):
 
     @classmethod
     def problem_settings(cls, settings: Mapping[str, Any], score: str) -> dict[str, Any]:
-        """A kwarg that both validation and test replace is for training alone."""
+        """The settings that bear on the score.
+
+        A kwarg that both validation and test replace is for training alone.
+        """
 
         def kwargs_of(split: str) -> set[str]:
             return {key.split(".")[2] for key in settings if key.startswith(f"{split}.kwargs.")}
@@ -125,11 +114,13 @@ class GymConfig(EnvConfig):
         return replace(self, kwargs=self.kwargs | own) if own else self
 
     def possible_paths(self) -> list[str]:
-        """In the kwargs of any split, in options, or in a setting that a user's task adds."""
+        """The texts in the kwargs of any split, in options, and in the settings that a user's task
+        adds.
+        """
         added = [value for key, value in vars(self).items() if key not in vars(GymConfig())]
-        paths = [str(each) for each in added if isinstance(each, Path)]
+        paths = [str(value) for value in added if isinstance(value, Path)]
         kwargs = [self.kwargs, self.validation.kwargs, self.test.kwargs]
-        options = [name_and_options(each)[1] for each in (*self.wrappers, *self.filters)]
+        options = [name_and_options(entry)[1] for entry in (*self.wrappers, *self.filters)]
         return [*paths, *(text for _, text in texts_in([*kwargs, *options, *added]))]
 
     def in_one_process(self) -> "GymConfig":

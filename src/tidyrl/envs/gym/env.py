@@ -24,12 +24,12 @@ class GymEnv:
     def __init__(
         self, first: Single, make: Callable[[], Single], setting: Setting, indices: Sequence[int]
     ) -> None:
-        config, self.split, self.seed, habits = setting
+        config, self.split, self.seed, traits = setting
         self.config, self.indices, self.num_envs = config, indices, (num_envs := len(indices))
         self.kind, self.action_space = type(first.unwrapped), first.action_space
         self.spaces = (first.observation_space, first.action_space)
         self.keys, arrays = spaces.describe_observations(
-            first.observation_space, config.observe, habits
+            first.observation_space, config.observe, traits
         )
         action = spaces.describe_actions(self.action_space)
         if first.has_wrapper_attr("get_action_meanings"):
@@ -51,7 +51,7 @@ class GymEnv:
         ]
         self.action_mask = np.ones((num_envs, action.choices), bool)
         own = first.get_wrapper_attr(OWN_RESULTS) if first.has_wrapper_attr(OWN_RESULTS) else ()
-        self.metrics = Metrics(config.metrics, habits.flags, num_envs, own)
+        self.metrics = Metrics(config.metrics, traits.flags, num_envs, own)
         self.running = np.zeros(num_envs, bool)
         self.categories = values.Categories(arrays)
         self.limit = first.get_wrapper_attr(TIME_LIMIT)
@@ -143,7 +143,10 @@ class GymEnv:
             )
 
     def _take_last_mask(self, row: int, observation: Any, info: dict[str, Any]) -> None:
-        """A learner may bootstrap from the legal actions. But an env that has stopped owes none."""
+        """Read the mask after an episode's last step.
+
+        A learner may bootstrap from the legal actions. But an env that has stopped owes none.
+        """
         with suppress(Exception):
             self.action_mask[row] = self._find_mask(row, observation, info)
         self.action_mask[row] |= ~self.spec.action.has_choice(self.action_mask[row])
@@ -162,7 +165,7 @@ class GymEnv:
             raise UserError(
                 f"env.id: the action mask has {len(mask)} entries, but the branches "
                 f"{self.spec.action.branches} need {self.spec.action.choices}. "
-                "Mend it, or set env.use_masks=false."
+                "Fix it, or set env.use_masks=false."
             )
         return mask
 

@@ -22,7 +22,10 @@ class _Global(NamedTuple):
 
 
 def _globals(with_torch: bool) -> dict[str, _Global]:
-    """numpy's is swapped as an object, which is far quicker than copying its state."""
+    """The global generators, by name.
+
+    numpy's is swapped as an object, which is far quicker than copying its state.
+    """
     found = {
         "numpy": _Global(
             np.random.get_bit_generator,  # type: ignore[attr-defined]
@@ -50,23 +53,23 @@ def _globals(with_torch: bool) -> dict[str, _Global]:
 
 @contextmanager
 def generators_used() -> Iterator[list[str]]:
-    """After the block, the list names those that it drew from or seeded. They are put back."""
+    """Find the global generators that this block draws from or seeds, and put their states back."""
     kinds, used = _globals("torch" in sys.modules), list[str]()
-    before, expected = {name: each.get() for name, each in kinds.items()}, {}
-    for name, each in kinds.items():
-        each.set(each.seeded(2**40))  # No episode has such a seed.
-        expected[name] = each.draw()
-        each.set(each.seeded(2**40))
+    before, expected = {name: generator.get() for name, generator in kinds.items()}, {}
+    for name, generator in kinds.items():
+        generator.set(generator.seeded(2**40))  # No episode has such a seed.
+        expected[name] = generator.draw()
+        generator.set(generator.seeded(2**40))
     try:
         yield used
-        used += [name for name, each in kinds.items() if each.draw() != expected[name]]
+        used += [name for name, generator in kinds.items() if generator.draw() != expected[name]]
     finally:
-        for name, each in kinds.items():
-            each.set(before[name])
+        for name, generator in kinds.items():
+            generator.set(before[name])
 
 
 class OwnGenerators(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """They are in force while the env's code runs, and each episode's seed sets them."""
+    """Gives an env its own global generators while its code runs. Each episode's seed sets them."""
 
     def __init__(self, make: Callable[[], Single], used: Collection[str]) -> None:
         self.kinds = list(_globals("torch" in used).values())
@@ -81,27 +84,29 @@ class OwnGenerators(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._call(self.env.step, action)
 
     def render(self) -> Any:
-        """Drawing must not change the episode."""
-        outer = [each.get() for each in self.kinds]
-        for each in self.kinds:
-            each.set(each.seeded(0))
+        """Draw the env, without changing its episode."""
+        outer = [generator.get() for generator in self.kinds]
+        for generator in self.kinds:
+            generator.set(generator.seeded(0))
         try:
             return self.env.render()
         finally:
-            for each, state in zip(self.kinds, outer, strict=True):
-                each.set(state)
+            for generator, state in zip(self.kinds, outer, strict=True):
+                generator.set(state)
 
     def _seed(self, seed: int) -> None:
         seeds = stream(seed, "global generators").integers(2**32, size=3).tolist()
-        self.states = [each.seeded(own) for each, own in zip(self.kinds, seeds, strict=False)]
+        self.states = [
+            generator.seeded(own) for generator, own in zip(self.kinds, seeds, strict=False)
+        ]
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-        outer = [each.get() for each in self.kinds]
-        for each, state in zip(self.kinds, self.states, strict=True):
-            each.set(state)
+        outer = [generator.get() for generator in self.kinds]
+        for generator, state in zip(self.kinds, self.states, strict=True):
+            generator.set(state)
         try:
             return method(*arguments, **named)
         finally:
-            self.states = [each.get() for each in self.kinds]
-            for each, state in zip(self.kinds, outer, strict=True):
-                each.set(state)
+            self.states = [generator.get() for generator in self.kinds]
+            for generator, state in zip(self.kinds, outer, strict=True):
+                generator.set(state)

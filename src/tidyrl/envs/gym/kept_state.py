@@ -27,14 +27,14 @@ class _Number(NamedTuple):
 
 
 def kept_number(env: Env) -> str | None:
-    """Its name. A number that does no harm, such as a count for a log, is not reported."""
+    """Name a number that survives reset and changes episodes. A harmless one is not reported."""
     numbers: dict[tuple[int, str], _Number] = {}
     for episode in range(GLIMPSES):
         _glimpse(env, episode)
         env.reset(np.ones(1, bool), np.zeros(1, np.int64))
         for holder, name, value in _numbers_in(env):
             numbers.setdefault((id(holder), name), _Number(holder, name, [])).values.append(value)
-    moving = [each for each in numbers.values() if np.ptp(np.array(each.values, float)) > 0]
+    moving = [value for value in numbers.values() if np.ptp(np.array(value.values, float)) > 0]
     if not moving or (seen := trace(env)) != trace(env):
         return None
     deadline = perf_counter() + SECONDS
@@ -67,16 +67,18 @@ def _matters(number: _Number, env: Env, seen: list[int], deadline: float) -> boo
 
 
 def _glimpse(env: Env, episode: int) -> tuple[int, ...]:
-    """The reset and the first two steps."""
+    """Play a reset and the first two steps."""
     return tuple(islice(tracing(env, episode), 3))
 
 
 def _numbers_in(env: Env) -> Iterator[tuple[Any, str, Any]]:
-    """In the env, its wrappers, their classes, and the objects of their package that they hold."""
-    own = [each for each in layers(env) if _package(each) not in ("tidyrl", "gymnasium")]
-    held = [v for each in own for v in vars(each).values() if _package(v) == _package(each)]
-    classes = [c for each in own for c in type(each).__mro__[:-1] if c is not gymnasium.Env]
-    for holder in {id(each): each for each in (*own, *held, *classes)}.values():
+    """The numbers in the env, its wrappers, their classes, and the objects of their package that
+    they hold.
+    """
+    own = [layer for layer in layers(env) if _package(layer) not in ("tidyrl", "gymnasium")]
+    held = [v for layer in own for v in vars(layer).values() if _package(v) == _package(layer)]
+    classes = [c for layer in own for c in type(layer).__mro__[:-1] if c is not gymnasium.Env]
+    for holder in {id(holder): holder for holder in (*own, *held, *classes)}.values():
         for name, value in getattr(holder, "__dict__", {}).items():
             if isinstance(value, int | float | np.number) and not isinstance(value, bool):
                 yield holder, name, value
@@ -87,7 +89,7 @@ def _package(value: Any) -> str:
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """From tidyrl's outermost, in to the user's own env."""
+    """The env's layers, from tidyrl's outermost in to the user's own env."""
     while hasattr(env, "__dict__"):
         yield env
         rows = vars(env).get("envs")

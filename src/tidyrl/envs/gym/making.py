@@ -14,10 +14,10 @@ from tidyrl.core.seeding import SPLITS, Split
 from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.gym.old_gym import adapted, registration_in_gym
 from tidyrl.envs.gym.own_reward import BothReturns, RewardTap, may_change_reward, tapping_workers
-from tidyrl.envs.habits import Habits
+from tidyrl.envs.traits import EnvTraits
 from tidyrl.envs.watch import IDLE, INDEX_VARIABLE, Cursor
-from tidyrl.support.plugins import load_named, name_and_options
 from tidyrl.support.startup import environment_variable
+from tidyrl.user_code.plugins import load_named, name_and_options
 
 Single: TypeAlias = gymnasium.Env[Any, Any]
 Factory: TypeAlias = Callable[..., Any]
@@ -34,7 +34,7 @@ class Setting(NamedTuple):
     config: GymConfig
     split: Split
     seed: int
-    habits: Habits
+    traits: EnvTraits
 
 
 def made_as(index: int, make: Callable[[], Any]) -> Any:
@@ -150,7 +150,10 @@ class _PlainReset(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
 
     def step(self, action: Any) -> Any:
-        """Only the first step comes through here, which spares each later one a call."""
+        """Step the env, and check the form of its result.
+
+        Only the first step comes through here, which spares each later one a call.
+        """
         self.step = self.env.step  # type: ignore[method-assign]
         if len(result := self.env.step(action)) != 5:
             raise UserError(

@@ -8,10 +8,10 @@ import numpy as np
 from tidyrl.core.errors import UserError
 from tidyrl.core.results import IS_FLAG, LAST, SUM, false_if_absent
 from tidyrl.core.step import Array
-from tidyrl.support.compiled import compiled
-from tidyrl.support.copies import copying
-from tidyrl.support.native import Call
-from tidyrl.support.routine import Stage
+from tidyrl.native.calls import Call
+from tidyrl.native.compiled import compiled
+from tidyrl.native.copies import copying
+from tidyrl.native.routine import Stage
 
 
 class Metrics:
@@ -38,7 +38,7 @@ class Metrics:
             totals[rows] = np.nan
 
     def forget(self, rows: Array | slice) -> None:
-        """The last values, and not the sums."""
+        """Forget the last values of these rows, but not their sums."""
         for values in self.values.values():
             values[rows] = np.nan
         for is_flag in self.is_flag.values():
@@ -71,7 +71,7 @@ class Metrics:
 
 
 class Reports:
-    """The same reports, by stages, for an `info` whose arrays are written anew at each step."""
+    """Reports metrics by stages, for an `info` whose arrays are written anew at each step."""
 
     def __init__(self, metrics: Metrics, info: Mapping[str, Array]) -> None:
         for name, given in info.items():

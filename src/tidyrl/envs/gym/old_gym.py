@@ -1,4 +1,7 @@
-"""Envs that were written for the old `gym` package, which Shimmy adapts."""
+"""Envs that were written for the old `gym` package, which Shimmy adapts.
+
+Both are imported by name, so that having them installed changes no stage's stamp.
+"""
 
 import importlib.util
 import inspect
@@ -21,7 +24,7 @@ def adapted(env: Any) -> Any:
         return env
     if not importlib.util.find_spec("shimmy"):
         raise UserError("env.id: this env is for the old gym package. Run: pip install shimmy")
-    import shimmy
+    shimmy = importlib.import_module("shimmy")
 
     # Since gym 0.26, reset takes a seed and always gives an info, and step gives five values.
     parameters = inspect.signature(env.unwrapped.reset).parameters
@@ -37,7 +40,10 @@ def adapted(env: Any) -> Any:
 
 
 def _is_old(env: Any) -> bool:
-    """Some programs put Gymnasium in sys.modules under the old name."""
+    """Whether it is an env of `gym`.
+
+    Some programs put Gymnasium in sys.modules under the old name.
+    """
     return isinstance(env, getattr(sys.modules.get("gym"), "Env", ())) and not isinstance(env, Env)
 
 
@@ -46,7 +52,7 @@ def registration_in_gym(name: str) -> EnvSpec | None:
     if not importlib.util.find_spec("gym"):
         return None
     with redirect_stderr(io.StringIO()):  # It prints a notice.
-        import gym
+        gym = importlib.import_module("gym")
 
     try:
         old = gym.spec(name)
@@ -54,7 +60,9 @@ def registration_in_gym(name: str) -> EnvSpec | None:
         return None
 
     def make(**kwargs: Any) -> Any:
-        """gym's own wrappers would take every env for one of its latest release."""
+        """Make the env without gym's wrappers, which would take it for one of gym's
+        latest release.
+        """
         entry = old.entry_point
         return adapted((entry if callable(entry) else pkgutil.resolve_name(entry))(**kwargs))
 

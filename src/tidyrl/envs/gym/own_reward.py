@@ -53,7 +53,7 @@ class RewardTap:
 
 def may_change_reward(env: Any, above: Any = None) -> bool:
     """Whether any of its wrappers, outside the one `above`, has a `step` that could."""
-    harmless = [each.step for each in (gymnasium.Wrapper, *_LEAVE_REWARD_ALONE)]
+    harmless = [wrapper.step for wrapper in (gymnasium.Wrapper, *_LEAVE_REWARD_ALONE)]
     return any(type(wrapper).step not in harmless for wrapper in _wrappers(env, above))
 
 
@@ -92,7 +92,10 @@ class BothReturns(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 @contextmanager
 def tapping_workers() -> Iterator[None]:
-    """An AsyncVectorEnv that is made in this block taps its envs, which only their makers reach."""
+    """Tap the envs of any AsyncVectorEnv that is made in this block.
+
+    Only their makers reach them.
+    """
     original = AsyncVectorEnv.__init__
 
     def init(self: Any, env_fns: Iterable[Callable[[], Any]], *args: Any, **kwargs: Any) -> None:
@@ -114,14 +117,17 @@ def _tapped(make: Callable[[], Any]) -> Any:
 
 
 class VectorReturns:
-    """The same for a VectorEnv, whose wrappers may be around it or around each of its envs."""
+    """Adds both returns to a VectorEnv's `info`.
+
+    Its wrappers may be around it or around each env.
+    """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], rows: int) -> None:
         inner = getattr(env.unwrapped, "envs", ())
         # Gives the env's own rewards since its last call, in parts, if they may be others.
         self.take: Callable[[], Sequence[Array]] | None = vars(env.unwrapped).get(_TAKE)
         if any(map(may_change_reward, inner)):
-            taps = [RewardTap(each.unwrapped) for each in inner]
+            taps = [RewardTap(env.unwrapped) for env in inner]
             self.take = lambda: [tap.take(1) for tap in taps]
         elif not self.take and may_change_reward(env):
             whole = RewardTap(env.unwrapped)

@@ -1,4 +1,4 @@
-"""Finding a Gymnasium env's habits. With env.only_one, it makes one copy at a time."""
+"""Finding a Gymnasium env's traits. With env.only_one, it makes one copy at a time."""
 
 import atexit
 import math
@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import zip_longest
 from time import perf_counter
+from typing import cast
 
 from tidyrl.core.errors import TidyError, UserError
+from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.gym.generators import generators_used
 from tidyrl.envs.gym.kept_state import kept_number, layers
-from tidyrl.envs.gym.task import GymTask
 from tidyrl.envs.gym.values import LONG_EPISODE
 from tidyrl.envs.gym.vector_env import VectorAdapter
-from tidyrl.envs.habits import Habits
 from tidyrl.envs.probe import (
     NOT_DETERMINISTIC,
     PROBE_EPISODES,
@@ -22,6 +22,8 @@ from tidyrl.envs.probe import (
     trace,
     tracing,
 )
+from tidyrl.envs.task import Task
+from tidyrl.envs.traits import EnvTraits
 from tidyrl.envs.watch import INDEX_VARIABLE
 from tidyrl.support.children import NewChildren, kill
 
@@ -31,28 +33,31 @@ PAIR_SECONDS = 5
 STARTS_BY_ITSELF = "its VectorEnv cannot start each row's episode from a seed of its own"
 
 
-def find_habits(task: GymTask) -> Habits:
-    task, began = replace(task, habits=task.habits.of_weights()), perf_counter()
-    habits, seen = _alone(task, look_for_end=True)
-    if habits.generators and not replace(task, habits=habits).is_batched:
-        own = replace(task.habits, generators=habits.generators)
-        again, seen = _alone(replace(task, habits=own), look_for_end=False)
-        habits = replace(again, generators=habits.generators)
-    elif habits.generators:
-        reason = f"its rows all draw from the global generator of {habits.generators[0]}"
-        habits = replace(habits, not_replayable=habits.not_replayable or reason)
-    if task.config.only_one:
-        return replace(habits, only_one=True)
+def find_traits(task: Task) -> EnvTraits:
+    task, began = replace(task, traits=task.traits.of_weights()), perf_counter()
+    traits, seen = probe_single(task, look_for_end=True)
+    if traits.generators and not replace(task, traits=traits).is_batched:
+        own = replace(task.traits, generators=traits.generators)
+        again, seen = probe_single(replace(task, traits=own), look_for_end=False)
+        traits = replace(again, generators=traits.generators)
+    elif traits.generators:
+        reason = f"its rows all draw from the global generator of {traits.generators[0]}"
+        traits = replace(traits, not_replayable=traits.not_replayable or reason)
+    if cast(GymConfig, task.config).only_one:
+        return replace(traits, only_one=True)
     if task.config.num_envs == 1:
-        return _beside_validation(replace(task, habits=habits), seen, perf_counter() - began)
-    return _in_company(replace(task, habits=habits), seen)
+        return _beside_validation(replace(task, traits=traits), seen, perf_counter() - began)
+    return probe_concurrent(replace(task, traits=traits), seen)
 
 
-def _alone(task: GymTask, look_for_end: bool) -> tuple[Habits, list[int] | None]:
-    """With the trace of its first episodes, if they always go the same way."""
+def probe_single(task: Task, look_for_end: bool) -> tuple[EnvTraits, list[int] | None]:
+    """Probe one copy at a time.
+
+    Returns the traits, and the first episodes' trace if that repeats.
+    """
     children = NewChildren()
     with generators_used(), closing(task.make("validation", 1)) as used:
-        adapter = next(each for each in layers(used) if hasattr(each, "kind"))
+        adapter = next(layer for layer in layers(used) if hasattr(layer, "kind"))
         if look_for_end and not adapter.limit:
             with leaving_bad_values():  # The env warns if the episode gets too long.
                 play_at_random(used, PATIENCE_SECONDS, LONG_EPISODE, episodes=1)
@@ -79,15 +84,15 @@ def _alone(task: GymTask, look_for_end: bool) -> tuple[Habits, list[int] | None]
         ):
             reason = _keeps_state(None) if trace(third) == fresh else NOT_DETERMINISTIC
     vector = isinstance(adapter, VectorAdapter)
-    habits = replace(
-        task.habits,
+    traits = replace(
+        task.traits,
         generators=tuple(generators),
         starts_processes=starts_processes,
         vector=vector,
         keeps_state=reason not in (None, NOT_DETERMINISTIC),
         not_replayable=reason or (STARTS_BY_ITSELF if vector and not adapter.takes_seeds else None),
     )
-    return habits, None if reason == NOT_DETERMINISTIC else fresh
+    return traits, None if reason == NOT_DETERMINISTIC else fresh
 
 
 def _keeps_state(where: str | None) -> str:
@@ -98,30 +103,31 @@ def _keeps_state(where: str | None) -> str:
     )
 
 
-def _beside_validation(task: GymTask, seen: list[int] | None, seconds: float) -> Habits:
+def _beside_validation(task: Task, seen: list[int] | None, seconds: float) -> EnvTraits:
     """Whether a lone training env can stay alive while another validates.
 
     A second copy may wait for ever for the first, so it gets little more than `seconds`.
     """
-    timeout = min(task.config.timeout or math.inf, PAIR_SECONDS + 3 * seconds)
-    task, habits = replace(task, config=replace(task.config, timeout=timeout)), task.habits
-    if not _trouble_in_pairs(replace(task, habits=replace(habits, starts_processes=False)), seen):
-        return habits
-    apart = replace(habits, shares_state=True)  # A worker is slower, and pays only to keep state.
-    if habits.keeps_state and not _trouble_in_pairs(replace(task, habits=apart), seen):
+    config = cast(GymConfig, task.config)
+    timeout = min(config.timeout or math.inf, PAIR_SECONDS + 3 * seconds)
+    task, traits = replace(task, config=replace(config, timeout=timeout)), task.traits
+    if not _trouble_in_pairs(replace(task, traits=replace(traits, starts_processes=False)), seen):
+        return traits
+    apart = replace(traits, shares_state=True)  # A worker is slower, and pays only to keep state.
+    if traits.keeps_state and not _trouble_in_pairs(replace(task, traits=apart), seen):
         return apart
-    return replace(habits, only_one=True)
+    return replace(traits, only_one=True)
 
 
-def _in_company(task: GymTask, seen: list[int] | None) -> Habits:
-    habits = task.habits
-    if not _trouble_in_pairs(replace(task, habits=replace(habits, starts_processes=False)), seen):
-        return habits
-    apart = replace(habits, shares_state=True)
-    if not (trouble := _trouble_in_pairs(replace(task, habits=apart), seen)):
+def probe_concurrent(task: Task, seen: list[int] | None) -> EnvTraits:
+    traits = task.traits
+    if not _trouble_in_pairs(replace(task, traits=replace(traits, starts_processes=False)), seen):
+        return traits
+    apart = replace(traits, shares_state=True)
+    if not (trouble := _trouble_in_pairs(replace(task, traits=apart), seen)):
         return apart
-    if habits.vector:
-        return replace(habits, only_one=True)
+    if traits.vector:
+        return replace(traits, only_one=True)
     raise UserError(
         f"env.num_envs={task.config.num_envs}: two copies of this env cannot be alive at once, "
         f"even in two processes ({trouble}).\nSet env.num_envs=1. Or give each its own port or "
@@ -129,8 +135,8 @@ def _in_company(task: GymTask, seen: list[int] | None) -> Habits:
     )
 
 
-def _trouble_in_pairs(task: GymTask, seen: list[int] | None) -> str | None:
-    """Two copies play other episodes, step about. One must see what it saw alone."""
+def _trouble_in_pairs(task: Task, seen: list[int] | None) -> str | None:
+    """Step two copies in turn, and say what goes wrong. Neither may affect the other."""
     try:
         with closing(NewChildren()), generators_used(), ExitStack() as stack:
             pair = [stack.enter_context(closing(task.make("validation", 1))) for _ in range(2)]

@@ -26,27 +26,30 @@ _TRIAL_SECONDS, _TRIAL_STEPS = 0.2, 50
 
 
 def workers_for(step: float, rows: int, total_steps: int, cores: int) -> int:
-    """Beside a trainer that steps a share too. `step` is the seconds of one row's."""
+    """How many workers pay, beside a trainer that steps a share too.
+
+    `step` is one row's seconds.
+    """
 
     def seconds(workers: int) -> float:
         each = -(-rows // (workers + 1)) * step + workers * MESSAGE
-        return total_steps / rows * each + START * bool(workers)
+        return total_steps / rows * each + (START if workers else 0)
 
     return min(range(min(cores, rows)), key=seconds)
 
 
 def choose_workers(task: "GymTask", total_steps: int, cores: int) -> int:
-    """Only for a well-behaved env, and only if a worker is seen to play it as this process does."""
-    habits, rows = task.habits, task.config.num_envs
-    has_own_way = habits.shares_state or habits.starts_processes or task.is_batched
-    if min(cores, rows) < 2 or has_own_way or habits.not_replayable:
+    """Choose a number of workers. Only a well-behaved env that a worker plays alike gets any."""
+    traits, rows = task.traits, task.config.num_envs
+    has_own_way = traits.shares_state or traits.starts_processes or task.is_batched
+    if min(cores, rows) < 2 or has_own_way or traits.not_replayable:
         return 0
-    with closing(task.bare("train", 1)) as env:
+    with closing(task.make_unfiltered("train", 1)) as env:
         if not workers_for(step := _time_step(env), rows, total_steps, cores):
             return 0
         seen = trace(env)
     if step < _QUICK:
-        with closing(task.bare("train", min(rows, _MORE_ROWS))) as env:
+        with closing(task.make_unfiltered("train", min(rows, _MORE_ROWS))) as env:
             step = _time_step(env)
     workers = workers_for(step, rows, total_steps, cores)
     if workers and (trouble := _trouble_in_worker(task, seen)):
@@ -56,7 +59,7 @@ def choose_workers(task: "GymTask", total_steps: int, cores: int) -> int:
 
 
 def _time_step(env: Env) -> float:
-    """The seconds of one row's, with its share of the resets."""
+    """Time one row's step in seconds, with its share of the resets."""
     runner, rows = Runner(env), np.arange(env.num_envs)
     agent = PolicyAgent(RandomPolicy(env.spec.action), len(rows), stream(0, "probe"))
     with leaving_bad_values():
@@ -72,10 +75,13 @@ def _time_step(env: Env) -> float:
 
 
 def _trouble_in_worker(task: "GymTask", seen: list[int]) -> str | None:
-    """A worker imports the env afresh, and so misses what a script has registered or changed."""
+    """Say why a worker cannot play the env, if it cannot.
+
+    A worker imports the env afresh, and so misses what a script has registered or changed.
+    """
     apart = replace(task, config=replace(task.config, workers=1, trainer_share=False))
     try:
-        with closing(apart.bare("train", 1)) as env:
+        with closing(apart.make_unfiltered("train", 1)) as env:
             return None if trace(env) == seen else "they would play other episodes"
     except Exception as error:
         return f"they cannot be made: {str(error).splitlines()[0]}"

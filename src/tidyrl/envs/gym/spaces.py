@@ -10,7 +10,7 @@ from gymnasium import spaces
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.spec import ActionPart, ActionSpec, ArraySpec
 from tidyrl.core.step import Array
-from tidyrl.envs.habits import Habits
+from tidyrl.envs.traits import EnvTraits
 
 # The way to an array inside nested Dicts and Tuples.
 Keys: TypeAlias = tuple[str | int, ...]
@@ -21,7 +21,7 @@ UNBOUNDED = float(np.finfo(np.float32).max)
 SMALLEST_IMAGE = 5
 # Of all discrete actions together, and of all the categories in an observation.
 MOST_CHOICES = 1_000_000
-# In Habits.precise, it stands for every vector.
+# In EnvTraits.precise, it stands for every vector.
 EVERY_VECTOR = "*"
 
 
@@ -60,13 +60,16 @@ def pick(value: Any, keys: Keys) -> Any:
 
 
 def describe_observations(
-    space: spaces.Space[Any], observe: Sequence[str] = (), habits: Habits | None = None
+    space: spaces.Space[Any], observe: Sequence[str] = (), traits: EnvTraits | None = None
 ) -> tuple[dict[str, Keys], dict[str, ArraySpec]]:
-    """By name: the way to each array, and its spec. With `observe`, only of those parts."""
+    """The way to each observation array and its spec, by name.
+
+    With `observe`, only of those parts.
+    """
     found = dict(leaves(space, "observation"))
     if observe:
         found = _observed(found, observe)
-    usable = ",".join(name_of(keys) for keys, each in found.items() if isinstance(each, Leaf))
+    usable = ",".join(name_of(keys) for keys, leaf in found.items() if isinstance(leaf, Leaf))
     remedy = usable and f"To leave it out: 'env.observe=[{usable}]'"
     named = {name_of(keys) or "obs": keys for keys in found}
     if not found or len(named) < len(found):
@@ -75,21 +78,21 @@ def describe_observations(
     arrays = {}
     for name, keys in named.items():
         array = describe_observation(_supported(keys, found[keys], "observation", remedy))
-        arrays[name] = _as_read(name, array, habits or Habits())
+        arrays[name] = _as_read(name, array, traits or EnvTraits())
     return named, arrays
 
 
-def _as_read(name: str, array: ArraySpec, habits: Habits) -> ArraySpec:
-    if name in habits.as_vectors:
+def _as_read(name: str, array: ArraySpec, traits: EnvTraits) -> ArraySpec:
+    if name in traits.as_vectors:
         return ArraySpec(array.shape)
-    precise = habits.precise or {}
+    precise = traits.precise or {}
     if array.kind == "vector" and (dtype := precise.get(name) or precise.get(EVERY_VECTOR)):
         return ArraySpec(array.shape, dtype, precise=True)
     return array
 
 
 def _check_choices(found: Iterable[Any], role: str, remedy: str) -> None:
-    """Each choice takes a column in every batch, so a huge number must be refused before any."""
+    """Refuse a huge number of choices, since each takes a column in every batch."""
     count = 0.0
     for space in found:
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -113,7 +116,7 @@ def _observed(found: dict[Keys, Any], observe: Sequence[str]) -> dict[Keys, Any]
         raise UserError(
             f"env.observe: the observation has no part {name!r}. {suggest(name, known)}"
         )
-    return {keys: each for keys, each in found.items() if names[keys] & set(observe)}
+    return {keys: leaf for keys, leaf in found.items() if names[keys] & set(observe)}
 
 
 def describe_observation(space: Leaf) -> ArraySpec:
@@ -132,7 +135,8 @@ def describe_observation(space: Leaf) -> ArraySpec:
 
 
 def _is_image(space: spaces.Box) -> bool:
-    """Bounded, with three axes of which the channels are the shorter end, or grey bytes.
+    """Whether a space is an image: bounded, with three axes and channels at the shorter end, or
+    grey bytes.
 
     A fourth axis in front is a stack of such frames.
     """
@@ -198,7 +202,7 @@ def per_row(space: spaces.Space[Any], parts: Iterator[Array]) -> list[Any]:
 
 
 def flatten_mask(mask: Any, space: spaces.Space[Any]) -> Array:
-    """A mask may be flat, or nested as its action space is."""
+    """Flatten a mask, which may be nested as its action space is."""
     if isinstance(mask, Mapping) and isinstance(space, spaces.Dict):
         pieces = [flatten_mask(mask[key], child) for key, child in space.items() if key in mask]
     elif isinstance(mask, tuple | list) and any(np.iterable(piece) for piece in mask):

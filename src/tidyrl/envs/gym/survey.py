@@ -1,10 +1,11 @@
 """Finding out from random play what an env's observations, metrics and rewards are like."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import count, islice
+from typing import cast
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from tidyrl.core.errors import UserError
 from tidyrl.core.protocols import Env
 from tidyrl.core.results import IS_FLAG, WRAPPED_RETURN
 from tidyrl.core.step import Array
+from tidyrl.envs.gym.config import GymConfig
 from tidyrl.envs.gym.spaces import EVERY_VECTOR
-from tidyrl.envs.gym.task import GymTask
-from tidyrl.envs.habits import Habits
 from tidyrl.envs.probe import PROBE_STEPS, leaving_bad_values, random_agent
 from tidyrl.envs.runner import Runner, Transition
+from tidyrl.envs.task import Task
+from tidyrl.envs.traits import EnvTraits
 
 # It goes on beyond PROBE_STEPS only while a metric or the env's own reward has shown nothing.
 MOST_STEPS = 1000
@@ -30,30 +32,30 @@ HUGE = 1e9
 MOST_IN_FLOAT32, MOST_IN_FLOAT64 = 1e30, 1e150
 
 
-def survey(task: GymTask) -> Habits:
-    """The task's habits, with what random play shows of those three."""
-    exact = replace(task, habits=replace(task.habits, precise={EVERY_VECTOR: "float64"}))
+def survey(task: Task, vectors_in: Callable[..., dict[tuple[str, ...], Array]]) -> EnvTraits:
+    """The task's traits, with what random play shows of its observations, metrics and rewards."""
+    exact = replace(task, traits=replace(task.traits, precise={EVERY_VECTOR: "float64"}))
     vectors, flags, numbers = defaultdict(list), set[str](), set[str]()
-    rewards = _OwnRewards()
-    with closing(exact.bare("validation", 1)) as env, leaving_bad_values():
+    rewards, metrics = _OwnRewards(), cast(GymConfig, task.config).metrics
+    with closing(exact.make_unfiltered("validation", 1)) as env, leaving_bad_values():
         for time, transition in enumerate(islice(_random_play(env), MOST_STEPS), start=1):
             if time <= PROBE_STEPS:
-                for names, values in task.vectors_in(env.spec, transition.observation).items():
+                for names, values in vectors_in(env.spec, transition.observation).items():
                     vectors[names].append(values.reshape(len(values), -1))
             info = transition.step.info
-            open_names = {name for name in task.config.metrics if name + IS_FLAG in info}
+            open_names = {name for name in metrics if name + IS_FLAG in info}
             flags |= {name for name in open_names if info[name + IS_FLAG][0]}
             numbers |= {name for name in open_names if not np.isnan(info[name][0])}
             rewards.add(transition)
             is_unknown = open_names - numbers or (WRAPPED_RETURN in info and not rewards.vary)
             if time >= PROBE_STEPS and not is_unknown:
                 break
-    precise = task.habits.precise
+    precise = task.traits.precise
     if precise is None:
         dtypes = {names: _precise_dtype(names, np.vstack(rows)) for names, rows in vectors.items()}
         precise = {name: dtype for names, dtype in dtypes.items() if dtype for name in names}
     return replace(
-        task.habits,
+        task.traits,
         precise=precise,
         flags=tuple(sorted(flags)),
         has_wrapped_return=bool(rewards.firsts),

@@ -19,7 +19,9 @@ from tidyrl.core.seeding import Split, episode_seed
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array, Observation
 from tidyrl.envs.batch import BatchEnv, CompiledEnv
+from tidyrl.envs.capabilities import WithSpaces
 from tidyrl.envs.config import EnvConfig
+from tidyrl.envs.drawing import episode_frames
 from tidyrl.envs.gym.batch_env import BatchAdapter
 from tidyrl.envs.gym.compiled_env import CompiledAdapter
 from tidyrl.envs.gym.config import GymConfig
@@ -37,19 +39,19 @@ from tidyrl.envs.gym.making import (
 )
 from tidyrl.envs.gym.sharing import choose_workers
 from tidyrl.envs.gym.vector_env import VectorAdapter
-from tidyrl.envs.habits import Habits
 from tidyrl.envs.task import Task
+from tidyrl.envs.traits import EnvTraits
 from tidyrl.envs.watch import Watched
 from tidyrl.envs.workers import Make, WorkerEnv
 
 LISTED_SEEDS = 100
 
 
-class GymTask(Task):
+class GymTask(WithSpaces):
     Config: ClassVar[type[EnvConfig]] = GymConfig
     config: GymConfig
     hooks = (*Task.hooks, "make_env")
-    may_have_habits = True
+    needs_probing = True
 
     def make_env(self, split: Split, render_mode: str | None = None) -> Single:
         """One env. `render_mode` is given only for pictures."""
@@ -68,17 +70,17 @@ class GymTask(Task):
             )
         return wrap(env, self.config)
 
-    def bare(self, split: Split, num_envs: int, seed: int = 0) -> Env:
-        config, habits = self.config, self.habits
+    def make_unfiltered(self, split: Split, num_envs: int, seed: int = 0) -> Env:
+        config, traits = self.config, self.traits
         make: Make = partial(self._for_split(split)._in_this_process, split, seed, {})
         workers, share = (
             (config.workers or 0, config.trainer_share) if split == "train" else (0, False)
         )
-        if habits.shares_state:
+        if traits.shares_state:
             workers, share = max(workers, 1) if self.is_batched else num_envs, False
-        elif habits.only_one:
-            workers, share = int(habits.starts_processes), False
-        elif habits.starts_processes:
+        elif traits.only_one:
+            workers, share = int(traits.starts_processes), False
+        elif traits.starts_processes:
             workers, share = max(workers, 1), False
         if workers:
             make = partial(WorkerEnv, make, workers, share, config.timeout)
@@ -88,9 +90,9 @@ class GymTask(Task):
         return self._one_here(split, render_mode="rgb_array")
 
     def _one_here(self, split: Split, **drawing: str) -> Watched:
-        """One row, in this process whatever its habits."""
+        """One row in this process, whatever its traits."""
         make = partial(self._for_split(split)._in_this_process, split, 0, drawing)
-        return Watched(make, 1, self.config.timeout, self.habits.starts_processes)
+        return Watched(make, 1, self.config.timeout, self.traits.starts_processes)
 
     def _for_split(self, split: Split) -> "GymTask":
         config = self.config.for_split(split)
@@ -99,8 +101,8 @@ class GymTask(Task):
     def _in_this_process(
         self, split: Split, seed: int, drawing: dict[str, str], indices: Sequence[int]
     ) -> Env:
-        habits = replace(self.habits, flags=(*self.habits.flags, *self.rates))
-        setting, rows = Setting(self.config, split, seed, habits), len(indices)
+        traits = replace(self.traits, flags=(*self.traits.flags, *self.rates))
+        setting, rows = Setting(self.config, split, seed, traits), len(indices)
         make: Any = partial(self.single, split, **drawing)
         if _is_class(named := self._named, BatchEnv):
             env = made_as(
@@ -111,8 +113,8 @@ class GymTask(Task):
         if _takes_count(named) and "num_envs" not in self.config.kwargs:
             sized = replace(self.config, kwargs=self.config.kwargs | {"num_envs": rows})
             make = partial(replace(self, config=sized).single, split, **drawing)
-        if self.habits.generators and not self.habits.vector:
-            make = partial(OwnGenerators, make, self.habits.generators)
+        if self.traits.generators and not self.traits.vector:
+            make = partial(OwnGenerators, make, self.traits.generators)
         first = made_as(indices[0], make)
         try:
             if isinstance(first, VectorEnv):
@@ -128,25 +130,26 @@ class GymTask(Task):
 
     @property
     def is_batched(self) -> bool:
-        return self.habits.vector or _is_class(self._named, BatchEnv)
+        return self.traits.vector or _is_class(self._named, BatchEnv)
 
     @property
     def is_alone(self) -> bool:
-        return self.habits.only_one
+        return self.traits.only_one
 
     def rows(self, wanted: int) -> int:
-        dear = self.config.num_envs == 1 or self.habits.shares_state or self.habits.vector
+        dear = self.config.num_envs == 1 or self.traits.shares_state or self.traits.vector
         return min(wanted, self.config.num_envs) if dear else wanted
 
     def sharing(self, total_steps: int, cores: int) -> dict[str, Any]:
         workers = self.config.workers is None and choose_workers(self, total_steps, cores)
         return {"workers": workers, "trainer_share": True} if workers else {}
 
-    def find_habits(self) -> Habits:
-        from tidyrl.envs.gym.probe import find_habits
+    def find_traits(self) -> EnvTraits:
+        # Training runs neither of these, so this keeps them out of a run's identity.
+        from tidyrl.envs.gym.probe import find_traits
         from tidyrl.envs.gym.survey import survey
 
-        return survey(replace(self, habits=find_habits(self)))
+        return survey(replace(self, traits=find_traits(self)), self.vectors_in)
 
     def vectors_in(self, spec: EnvSpec, observation: Observation) -> dict[tuple[str, ...], Array]:
         """The vectors [N, ...] that a policy reads in it, by the names that it reads alike."""
@@ -164,7 +167,7 @@ class GymTask(Task):
         }
         listing = {"train": "drawn from the run's seed", **seeds}
         (folder / "splits.json").write_text(json.dumps(listing), encoding="utf-8")
-        with closing(self.frames("validation", None)) as frames:
+        with closing(episode_frames(self, "validation", None)) as frames:
             return next(frames, None)
 
     def spaces(self) -> Sequence[Any]:
@@ -182,8 +185,8 @@ class GymTask(Task):
         with closing(self._one_here("validation")) as watched:
             kind: type = watched.env.kind  # type: ignore[attr-defined]
         homes = [sys.modules.get(cls.__module__) for cls in kind.__mro__]
-        used = [each for home in homes if home for each in (home, *vars(home).values())]
-        names = {each.__name__.partition(".")[0] for each in used if inspect.ismodule(each)}
+        used = [value for home in homes if home for value in (home, *vars(home).values())]
+        names = {value.__name__.partition(".")[0] for value in used if inspect.ismodule(value)}
         return names - sys.stdlib_module_names  # Which of those are used follows Python's version.
 
 
@@ -192,6 +195,6 @@ def _is_class(named: Any, base: type) -> bool:
 
 
 def _takes_count(named: Any) -> bool:
-    """A VectorEnv's class, or a function that makes one, may."""
+    """Whether it takes `num_envs`, as a VectorEnv's class, or a function that makes one, may."""
     plain = not named or _is_class(named, gymnasium.Env)
     return not plain and "num_envs" in inspect.signature(named).parameters

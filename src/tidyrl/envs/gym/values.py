@@ -22,13 +22,15 @@ def warn_of_long_episode(limit: int) -> None:
 
 
 def check_whole(name: str, value: Array, spec: ArraySpec) -> None:
-    """For an array of bytes or of categories, that came as another type."""
+    """Refuse fractions or values out of range in an array of bytes or categories that came as
+    another type.
+    """
     with np.errstate(invalid="ignore"):
         if not (wrong := value.astype(spec.dtype) != value).any():
             return
     found = f"env.id: observation {name!r} holds {value[wrong].ravel()[0]:.6g}"
     if spec.kind == "categorical":
-        raise UserError(f"{found}, but its space has only whole numbers. Mend one or the other.")
+        raise UserError(f"{found}, but its space has only whole numbers. Fix one or the other.")
     raise UserError(
         f"{found}, but its space declares bytes (uint8, 0 to 255).\n"
         "Give the bytes, which tidyrl scales itself, or declare a Box of float32."
@@ -38,24 +40,26 @@ def check_whole(name: str, value: Array, spec: ArraySpec) -> None:
 class Categories:
     def __init__(self, arrays: Mapping[str, ArraySpec]) -> None:
         self.ranges = [
-            (name, np.array(each.start), np.array(each.classes, np.uint64))
-            for name, each in arrays.items()
-            if each.classes
+            (name, np.array(array.start), np.array(array.classes, np.uint64))
+            for name, array in arrays.items()
+            if array.classes
         ]
 
     def check(self, observation: Observation, rows: Array) -> None:
-        """`rows` leaves out the last observation of an episode that has terminated."""
+        """Check the observations of `rows`, which leaves out the last one of a
+        terminated episode.
+        """
         for name, start, classes in self.ranges:
             values = observation[name].reshape(len(rows), -1)
             outside = (values - start).view(np.uint64) >= classes
-            if 1 in outside.tobytes() and (outside := outside & rows[:, None]).any():
+            if outside.any() and (outside := outside & rows[:, None]).any():
                 row, at = np.argwhere(outside)[0]
                 where = f" at index {at}" if len(classes) > 1 else ""
                 first, count = start[at], int(classes[at])
                 raise UserError(
                     f"env.id: observation {name!r} is {values[row, at]}{where}, but its space, "
                     f"Discrete({count}{f', start={first}' if first else ''}), has only {first} to "
-                    f"{first + count - 1}. Mend one or the other."
+                    f"{first + count - 1}. Fix one or the other."
                 )
 
 

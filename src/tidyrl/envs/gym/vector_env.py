@@ -112,11 +112,11 @@ class VectorAdapter(Batched):
             self._find_masks(info, rows)
 
     def _padded(self, array: Array) -> Array:
-        """An env of a fixed size may have more rows than are wanted."""
+        """Pad an array with rows, for an env of a fixed size that has more than are wanted."""
         return np.pad(array, [(0, self.env.num_envs - len(array))] + [(0, 0)] * (array.ndim - 1))
 
     def _chosen(self, action: Action) -> Any:
-        """Rows that are not running take their first legal action."""
+        """The env's actions. Rows that are not running take their first legal one."""
         discrete, idle = self._padded(action.discrete), ~self._padded(self.running)
         for branch, columns in enumerate(self.spec.action.slices):
             discrete[idle, branch] = self.legal[idle, columns].argmax(axis=1)
@@ -153,7 +153,7 @@ class VectorAdapter(Batched):
         return {name: array.copy() for name, array in self.seen.items()}, mask
 
     def _take_final(self, info: Mapping[str, Any], rows: Array, needed: Array) -> None:
-        """The observation is already the next episode's, and this one's last is in `info`."""
+        """Take an episode's last observation from `info`, since the env has already reset."""
         if "final_obs" not in info and (rows & needed).any():
             raise UserError(
                 "env.id: in SAME_STEP mode, info must hold `final_obs` at a truncation."
@@ -184,7 +184,7 @@ def _mode_of(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
 
 def _first_rows(batch: Any, count: int) -> Any:
     if isinstance(batch, Mapping):
-        return {key: _first_rows(each, count) for key, each in batch.items()}
+        return {key: _first_rows(item, count) for key, item in batch.items()}
     if isinstance(batch, tuple):
-        return tuple(_first_rows(each, count) for each in batch)
+        return tuple(_first_rows(item, count) for item in batch)
     return batch if isinstance(batch, str) else np.asarray(batch)[:count]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, setting
 from tidyrl.core.results import UPDATES
 from tidyrl.envs.config import EnvConfig
-from tidyrl.support.settings import bounded
 
 # What a validation on logs reports.
 HELD_OUT_LOSS = "held_out_loss"
@@ -57,15 +57,15 @@ class ColumnsConfig:
 class LogsConfig(EnvConfig):
     kind: str = "logs"
     # A CSV or Parquet file, or a Minari dataset's folder or id.
-    logs: str = ""
+    logs: str = setting("", Role.PATH)
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     # Whether held-out episodes are drawn at random, or are the latest. A series is split by time.
     split: Literal["episodes", "time"] = "episodes"
     # The shares of the episodes that are held out.
-    validation_share: float = bounded(0.1, gt=0, lt=1)
-    test_share: float = bounded(0.25, gt=0, lt=1)
+    validation_share: float = setting(0.1, gt=0, lt=1)
+    test_share: float = setting(0.25, gt=0, lt=1)
     # One long series is cut into episodes of this many steps.
-    horizon: int = bounded(100, ge=1)
+    horizon: int = setting(100, ge=1)
 
     has_simulator: ClassVar[bool] = False
     bytes_per_env: ClassVar[int] = 0
@@ -94,7 +94,10 @@ class LogsConfig(EnvConfig):
 
 
 def minari_folder(name: str) -> str | None:
-    """From a folder, or from the id of a dataset on this machine. Nothing is ever downloaded."""
+    """Find a Minari dataset on this machine, by its folder or its id.
+
+    Nothing is ever downloaded.
+    """
     root = os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")
     for folder in (Path(name), Path(root, name)):
         place = Path(os.path.expanduser(folder))

@@ -14,7 +14,10 @@ from tidyrl.core.step import Action, Array, Observation
 
 
 class Episode(NamedTuple):
-    """A row for each step. All but `reward` may have one more, for the last observation."""
+    """One logged episode.
+
+    A row for each step. All but `reward` may have one more, for the last observation.
+    """
 
     observation: Observation
     action_mask: Array
@@ -35,7 +38,10 @@ def check_memory(name: str, rows: int, spec: EnvSpec) -> None:
 
 @dataclass(frozen=True)
 class Logs:
-    """A row holds what was seen, the action that was then taken, and its reward."""
+    """Logged episodes, end to end.
+
+    A row holds what was seen, the action that was then taken, and its reward.
+    """
 
     # What messages call them, with the key that names them.
     name: str

@@ -22,14 +22,19 @@ GAP = 1.5
 
 
 def read_table(config: LogsConfig, spec: EnvSpec | None) -> Logs:
-    """`spec` is that of weights which are to read it. Otherwise it follows from the table."""
+    """Read a table as logs.
+
+    `spec` is that of the weights that are to read it, or else follows from it.
+    """
     columns = config.columns
     texts = [columns.episode] if columns.episode else []
     if spec and spec.columns:
         known = (*spec.columns.observation, *spec.columns.action)
         if [column.name for column in known] != [*columns.observation, *columns.action]:
             raise UserError("env.columns: weights stay with the columns that they were trained on.")
-        texts += [each.name for each in known if each.values and isinstance(each.values[0], str)]
+        texts += [
+            column.name for column in known if column.values and isinstance(column.values[0], str)
+        ]
     table = Table(config.logs, columns.names, texts, columns.time)
     spec = spec if spec and spec.columns else _spec_of(table, columns)
     order, starts, terminated = _episodes(table, columns)
@@ -55,7 +60,10 @@ def read_table(config: LogsConfig, spec: EnvSpec | None) -> Logs:
 
 
 def _ids(table: Table, name: str, order: Any, starts: Array) -> list[str]:
-    """A spreadsheet may save 12 as 12.0, which must not move an episode to another split."""
+    """Each episode's id.
+
+    A spreadsheet may save 12 as 12.0, which must not move an episode to another split.
+    """
     values, labels = table.column(name)
     return [str(labels[value]).removesuffix(".0") for value in values[order][starts].tolist()]
 
@@ -104,7 +112,10 @@ def _flags(table: Table, name: str) -> Array:
 
 
 def _check_times(table: Table, name: str, steps: Array, is_within: Array, rows: Array) -> None:
-    """`steps` lead to the `rows`, and only those within an episode count."""
+    """Refuse gaps and rows out of order.
+
+    `steps` lead to the `rows`, and count only within an episode.
+    """
     steps, rows = steps[is_within], rows[is_within]
     if (is_early := steps <= 0).any():
         raise table.refusal(
@@ -168,7 +179,7 @@ def _described(table: Table, name: str, is_category: bool) -> Column:
 
 
 def _refuse_spellings(table: Table, name: str, labels: Sequence[Any]) -> None:
-    """Texts such as "sun" and "Sun" may be one category, or two."""
+    """Refuse texts such as "sun" and "Sun", which may be one category or two."""
     first_with: dict[str, Any] = {}
     for label in labels:
         plain = unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
@@ -185,7 +196,10 @@ def _needs_double(values: Array) -> bool:
 
 
 def _first_choice(values: Sequence[Any]) -> int:
-    """Consecutive whole numbers are the graph's own outputs. Other choices count from 0."""
+    """The number of the first choice.
+
+    Consecutive whole numbers are the graph's own outputs. Other choices count from 0.
+    """
     first = values[0]
     is_run = isinstance(first, int) and list(values) == list(range(first, first + len(values)))
     return first if is_run else 0

@@ -27,7 +27,10 @@ from tidyrl.envs.logs.episodes import Episode, Logs, check_memory
 
 
 def read_minari(key: str, folder: str, spec: EnvSpec | None = None) -> Logs:
-    """Without the `spec` of an env, it follows from the dataset, and so do any missing bounds."""
+    """Read a Minari dataset as logs.
+
+    Without an env's `spec`, that and any missing bounds follow from it.
+    """
     dataset = Dataset(key, folder)
     if spec:
         return dataset.read(spec)
@@ -98,7 +101,10 @@ class Dataset:
                     yield self._checked(data.id, self._episode(data))
 
     def _episode(self, data: Any) -> Episode:
-        """Its last row repeats the last action. After a real end it repeats the view too."""
+        """Convert one episode.
+
+        Its last row repeats the last action. After a real end it repeats the view too.
+        """
         spec, length = self.spec.action, len(data)
         self._check_lengths(data)
         terminated, repeating = (
@@ -113,7 +119,7 @@ class Dataset:
         values: list[list[Array]] = [[np.empty((length, 0))], [np.empty((length, 0))]]
         for part, keys in zip(spec.parts, self.taken.values(), strict=True):
             values[part.continuous].append(np.reshape(pick(data.actions, keys), (length, -1)))
-        discrete, continuous = (np.hstack(each)[repeating] for each in values)
+        discrete, continuous = (np.hstack(parts)[repeating] for parts in values)
         action = Action(discrete - np.array(spec.start), continuous.astype(np.float32))
 
         mask = np.ones((length + 1, spec.choices), bool)
@@ -124,7 +130,10 @@ class Dataset:
         return Episode(observation, mask, action, np.asarray(data.rewards, float), terminated)
 
     def _check_lengths(self, data: Any) -> None:
-        """With one observation too few, each action would be paired with the view after it."""
+        """Refuse an episode that lacks its last observation.
+
+        With one observation too few, each action would be paired with the view after it.
+        """
         seen = {len(pick(data.observations, keys)) for keys in self.observed.values()}
         taken = {len(pick(data.actions, keys)) for keys in self.taken.values()}
         if (seen, taken) != ({len(data) + 1}, {len(data)}):

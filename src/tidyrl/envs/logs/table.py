@@ -32,7 +32,10 @@ class Cells(NamedTuple):
 
 
 class Table:
-    """Blank rows are left out. Messages count rows as a spreadsheet does."""
+    """The named columns of a CSV or Parquet file.
+
+    Blank rows are left out. Messages count rows as a spreadsheet does.
+    """
 
     def __init__(
         self, path: str, names: Sequence[str], texts: Sequence[str] = (), time: str | None = None
@@ -60,7 +63,7 @@ class Table:
         return UserError(f"env.logs: {self.path} {what}.")
 
     def place(self, row: int, name: str) -> str:
-        """Of a cell, whose `row` counts from 0 and leaves blank ones out."""
+        """Name a cell for a message. Its `row` counts from 0, and leaves blank ones out."""
         blank = sum(int((before <= row).sum()) for before in self._blank_rows)
         return f"row {self._first_row + row + blank}, column {name!r}"
 
@@ -198,7 +201,7 @@ class Table:
             raise self._not_a_number(original[row].as_py(), self.rows + row, name) from None
 
     def _with_points(self, name: str, cells: Any) -> Any:
-        """Where commas do not separate cells, they may be decimal marks."""
+        """Turn decimal commas into points, where commas do not separate cells."""
 
         def first_with(mark: str) -> str | None:
             row = pc.index(pc.match_substring(cells, mark), True).as_py()

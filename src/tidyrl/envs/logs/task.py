@@ -12,25 +12,25 @@ from tidyrl.core.record import Record
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Action, Array, Observation, Step
-from tidyrl.envs.habits import Habits
+from tidyrl.envs.capabilities import WithLogs
 from tidyrl.envs.logs.config import HELD_OUT_LOSS, LogsConfig, minari_folder
 from tidyrl.envs.logs.episodes import Logs
 from tidyrl.envs.logs.from_table import read_table
 from tidyrl.envs.logs.minari import read_minari
-from tidyrl.envs.task import Task
+from tidyrl.envs.traits import EnvTraits
 
 # The logs that were read last, by their settings and files. A command opens its task many times.
 _last: dict[Any, Logs] = {}
 
 
-class LogsTask(Task):
+class LogsTask(WithLogs):
     Config = LogsConfig
     config: LogsConfig
     score = HELD_OUT_LOSS
     has_constant_baseline = False
 
     def logs(self) -> Logs:
-        config, spec = self.config, self.habits.logged_spec
+        config, spec = self.config, self.traits.logged_spec
         config.check()
         folder = minari_folder(config.logs)
         path = Path(folder or config.logs).expanduser().resolve()
@@ -42,14 +42,14 @@ class LogsTask(Task):
             _last[key, repr(spec)] = _last[key, repr(logs.spec)] = logs
         return _split(logs, config)
 
-    def bare(self, split: Split, num_envs: int, seed: int = 0) -> "Playback":
+    def make_unfiltered(self, split: Split, num_envs: int, seed: int = 0) -> "Playback":
         return Playback(self.logs(), split, num_envs)
 
     def write_splits(self, folder: Path) -> None:
-        """They follow from the logs, which are in the record."""
+        """Write nothing, since the splits follow from the logs, which are in the record."""
 
-    def find_habits(self) -> Habits:
-        return Habits(logged_spec=self.logs().spec)
+    def find_traits(self) -> EnvTraits:
+        return EnvTraits(logged_spec=self.logs().spec)
 
     def makes_splits_apart(self) -> bool:
         return True

@@ -1,12 +1,12 @@
 """The settings of PettingZoo envs."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, nested, setting
 from tidyrl.envs.gym.config import GymConfig
-from tidyrl.support.plugins import Named
-from tidyrl.support.settings import bounded
+from tidyrl.user_code.plugins import Named
 
 OUTCOMES = ("win", "draw", "loss")
 
@@ -18,22 +18,15 @@ class PettingZooConfig(GymConfig):
     filters: tuple[Named, ...] = ("rescale",)
     # The agents that share each policy, by its name. `*` in an agent's name stands for any text.
     # All others share one with the agents that have the same spaces.
-    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    groups: dict[str, tuple[str, ...]] = nested(dict, Role.FIXED_IN_PHASES | Role.METHOD)
     # Whether critics see the env's `state()` too. Policies never do.
-    central_critic: bool = False
+    central_critic: bool = setting(False, Role.FIXED_IN_PHASES | Role.METHOD)
     # Whether it is a game between two sides, to be learnt by playing itself.
-    self_play: bool = False
+    self_play: bool = setting(False, Role.FIXED_IN_PHASES)
     # The agents of the first side, if there are more than two. All others are the second.
-    first_side: tuple[str, ...] = ()
+    first_side: tuple[str, ...] = setting((), Role.FIXED_IN_PHASES)
     # Whom validation and test play, in turn: `random`, or `module:function`.
-    opponents: tuple[str, ...] = bounded(("random",), min_length=1)
-
-    fixed_in_phases = (
-        *GymConfig.fixed_in_phases,
-        *("groups", "central_critic", "self_play", "first_side", "opponents"),
-    )
-
-    method_keys = (*GymConfig.method_keys, "groups", "central_critic")
+    opponents: tuple[str, ...] = setting(("random",), Role.FIXED_IN_PHASES, min_length=1)
 
     def __post_init__(self) -> None:
         for name in self.groups:

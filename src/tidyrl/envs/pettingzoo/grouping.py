@@ -11,7 +11,7 @@ from tidyrl.envs.pettingzoo.config import PettingZooConfig
 
 
 def groups_of(spaces: dict[Hashable, Any], config: PettingZooConfig) -> dict[Hashable, str]:
-    """`spaces` has each agent's two."""
+    """Put the agents into groups. `spaces` has each agent's observation and action space."""
     groups: dict[Hashable, str] = {}
     for name, patterns in config.groups.items():
         first, *_ = members = _matching(list(spaces), patterns, f"env.groups.{name}")
@@ -55,4 +55,4 @@ def _matching(agents: list[Hashable], patterns: Sequence[str], key: str) -> list
     for pattern in patterns or [""]:
         if not any(matches(agent, pattern) for agent in agents):
             raise UserError(f"{key}: no agent is {pattern!r}. {suggest(pattern, map(str, agents))}")
-    return [agent for agent in agents if any(matches(agent, each) for each in patterns)]
+    return [agent for agent in agents if any(matches(agent, pattern) for pattern in patterns)]

@@ -34,7 +34,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
         agents = list(getattr(env, "possible_agents", ()))
         if not 0 < len(agents) <= MOST_AGENTS:
             raise UserError(f"env.id: its possible_agents must list 1 to {MOST_AGENTS:,} agents.")
-        pairs = {each: (env.observation_space(each), env.action_space(each)) for each in agents}
+        pairs = {agent: (env.observation_space(agent), env.action_space(agent)) for agent in agents}
         groups, sides = groups_of(pairs, config), sides_of(agents, config)
         shared = {groups[agent]: pairs[agent][1] for agent in reversed(agents)}  # its first agent's
         self.seats = {
@@ -49,7 +49,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
             observed.append((layout.STATE, self._state_space()))
         self.observation_space = spaces.Dict(observed)
         self.action_space = spaces.Dict(
-            [(each.prefix, each.action_space) for each in self.seats.values()]
+            [(seat.prefix, seat.action_space) for seat in self.seats.values()]
         )
         self.acting: list[Hashable] = []
         self.steps = 0
@@ -78,7 +78,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
         return self._view(turn)
 
     def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Its own reward is only for show: the mean over all agents."""
+        """Step the game. The reward is only for show: the mean over all agents."""
         turn = self.turns.step({agent: action[self.seats[agent].prefix] for agent in self.acting})
         self.steps += 1
         cut = self.steps >= (self.config.max_episode_steps or FALLBACK_TIME_LIMIT)
@@ -120,9 +120,11 @@ class JointEnv(gymnasium.Env[Any, Any]):
 
     def _metrics(self, turn: Turn) -> dict[str, Any]:
         """Each of env.metrics, as the mean over the agents that have just reported it."""
-        infos = [each for each in turn.infos.values() if isinstance(each, Mapping)]
+        infos = [
+            agent_info for agent_info in turn.infos.values() if isinstance(agent_info, Mapping)
+        ]
         found = {
-            name: [each[name] for each in infos if each.get(name) is not None]
+            name: [agent_info[name] for agent_info in infos if agent_info.get(name) is not None]
             for name in self.config.metrics
         }
         return {name: _pooled(values) for name, values in found.items() if values}
@@ -135,5 +137,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
 
 
 def _pooled(values: list[Any]) -> Any:
-    """A flag on which all agree stays a flag."""
-    return values[0] if all(each == values[0] for each in values[1:]) else sum(values) / len(values)
+    """Pool the agents' values of a metric. A flag on which all agree stays a flag."""
+    return (
+        values[0] if all(value == values[0] for value in values[1:]) else sum(values) / len(values)
+    )

@@ -27,7 +27,7 @@ def own_return(index: int) -> str:
 
 
 def has_left(status: Array) -> Array:
-    """[N, agents]: who has left with the last step."""
+    """Which agents have left with the last step, as [N, agents]."""
     return (status[:, TERMINATED] + status[:, TRUNCATED]) > 0
 
 
@@ -44,7 +44,7 @@ class Group(NamedTuple):
 
     def observation(self, joint: Observation, rows: Array, members: Array) -> Observation:
         seen = {
-            name: np.stack([joint[each] for each in names], axis=1)[rows, members]
+            name: np.stack([joint[key] for key in names], axis=1)[rows, members]
             for name, names in self.names.items()
         }
         return seen | ({STATE: joint[STATE][rows]} if STATE in joint else {})
@@ -60,10 +60,10 @@ class Group(NamedTuple):
 class Layout:
     def __init__(self, spec: EnvSpec) -> None:
         self.spec = spec
-        self.prefixes = list(dict.fromkeys(each.name.split(".")[0] for each in spec.action.parts))
-        fields = [each.split("/") for each in self.prefixes]
-        self.sides = np.array([int(each[2]) for each in fields if len(each) > 2])
-        owners = np.array([each[0] for each in fields])
+        self.prefixes = list(dict.fromkeys(part.name.split(".")[0] for part in spec.action.parts))
+        fields = [prefix.split("/") for prefix in self.prefixes]
+        self.sides = np.array([int(field[2]) for field in fields if len(field) > 2])
+        owners = np.array([field[0] for field in fields])
         self.groups = {
             name: self._group(np.flatnonzero(owners == name))
             for name in dict.fromkeys(owners.tolist())
@@ -71,8 +71,8 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        """Of the agents' arrays, in an order that their groups do not change."""
-        return [name for each in self.prefixes for name in self._arrays(each).values()]
+        """The names of the agents' arrays, in an order that their groups do not change."""
+        return [name for prefix in self.prefixes for name in self._arrays(prefix).values()]
 
     def blank_action(self, rows: int) -> Action:
         action = self.spec.action
@@ -80,18 +80,18 @@ class Layout:
         return Action(discrete, np.zeros((rows, len(action.low)), np.float32))
 
     def _arrays(self, prefix: str) -> dict[str, str]:
-        """By the name that the agent's own policy knows."""
+        """An agent's arrays, by the names that its own policy knows."""
         pieces = ((name, *name.partition(".")) for name in sorted(self.spec.observations))
         return {own or "obs": name for name, owner, _, own in pieces if owner == prefix}
 
     def _group(self, agents: Array) -> Group:
-        action, prefixes = self.spec.action, [self.prefixes[each] for each in agents]
+        action, prefixes = self.spec.action, [self.prefixes[agent] for agent in agents]
         owners: list[list[str]] = [[], []]  # of each branch, and of each continuous value
         for part in action.parts:
             owners[part.continuous] += [part.name.split(".")[0]] * int(np.prod(part.shape))
         branches, values, choices = (
-            np.array([np.flatnonzero(np.array(each, str) == prefix) for prefix in prefixes])
-            for each in (*owners, np.repeat(np.array(owners[0], str), action.branches))
+            np.array([np.flatnonzero(np.array(owned, str) == prefix) for prefix in prefixes])
+            for owned in (*owners, np.repeat(np.array(owners[0], str), action.branches))
         )
         own = ActionSpec(
             branches=tuple(action.branches[i] for i in branches[0]),
@@ -106,5 +106,5 @@ class Layout:
         )
         arrays = list(map(self._arrays, prefixes))
         observations = {name: self.spec.observations[joint] for name, joint in arrays[0].items()}
-        names = {name: [each[name] for each in arrays] for name in observations}
+        names = {name: [by_name[name] for by_name in arrays] for name in observations}
         return Group(EnvSpec(observations, own), agents, names, choices, branches, values)

@@ -12,7 +12,7 @@ from pettingzoo.env_registry.exceptions import FailedToImport
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.envs.gym.making import call_with_kwargs
 from tidyrl.envs.pettingzoo.config import PettingZooConfig
-from tidyrl.support.plugins import load_named, load_part, name_and_options, with_options
+from tidyrl.user_code.plugins import load_named, load_part, name_and_options, with_options
 
 
 class RewardsTap:
@@ -56,7 +56,10 @@ def make_game(
 
 
 def _find(env_id: str) -> Callable[..., Any]:
-    """A game that is registered both ways is played in parallel, which takes fewer steps."""
+    """Find a registered game.
+
+    A game that is registered both ways is played in parallel, which takes fewer steps.
+    """
     module_name, _, name = env_id.rpartition(":")
     if module_name and callable(own := getattr(load_named(module_name, "env.id"), name, None)):
         return own

@@ -20,50 +20,66 @@ from tidyrl.envs.runner import PolicyAgent
 Opponent: TypeAlias = Callable[[Layout, np.random.Generator], PolicyAgent]
 
 
+class Tally:
+    """For each row's game so far: what each agent has earned, and whether it has taken part."""
+
+    def __init__(self, rows: int, agents: int) -> None:
+        self.returns, self.took_part = np.zeros((rows, agents)), np.zeros((rows, agents), bool)
+
+    def start(self, rows: Array, acting: Array | bool = False) -> None:
+        self.returns[rows], self.took_part[rows] = 0, acting
+
+    def add(self, status: Array) -> None:
+        self.returns += status[:, REWARD]
+        self.took_part |= status.any(axis=1)
+
+    def mean_of(self, returns: Array, agents: Array | bool) -> Array:
+        """Each row's mean return, over those of these agents that took part."""
+        counted = self.took_part & agents
+        return sums.total(returns * counted, axis=1) / counted.sum(axis=1).clip(1)
+
+
 class Scored:
-    """An episode's `return` is the mean over the agents that took part in it."""
+    """Reports a game's results. Its `return` is the mean over the agents that took part."""
 
     def __init__(self, env: Env) -> None:
         self.env, self.spec, self.num_envs = env, env.spec, env.num_envs
         self.render, self.close, self.layout = env.render, env.close, Layout(env.spec)
-        shape = (env.num_envs, len(self.layout.prefixes))
-        self.returns, self.took_part = np.zeros(shape), np.zeros(shape, bool)
+        self.tally = Tally(env.num_envs, len(self.layout.prefixes))
         self.running = np.zeros(env.num_envs, bool)
 
     def reset(self, rows: Array, episodes: Array) -> tuple[Observation, Array]:
         observation, mask = self.env.reset(rows, episodes)
-        self.returns[rows], self.took_part[rows] = 0, observation[STATUS][rows, ACTING]
+        self.tally.start(rows, observation[STATUS][rows, ACTING])
         self.running |= rows
         return observation, mask
 
     def step(self, action: Action) -> tuple[Step, Record]:
         step, record = self.env.step(action)
-        status = step.observation[STATUS] * self.running[:, None, None]
-        self.returns += status[:, REWARD]
-        self.took_part |= status.any(axis=1)
+        self.tally.add(step.observation[STATUS] * self.running[:, None, None])
         self.running &= ~step.done
-        info, names = dict(step.info), list(map(own_return, range(self.returns.shape[1])))
+        info, names = dict(step.info), list(map(own_return, range(self.tally.returns.shape[1])))
         if names[0] not in info:
-            return step._replace(info=info | self.results(self.returns)), record
+            return step._replace(info=info | self.results(self.tally.returns)), record
         own = np.stack([info.pop(name) for name in names], axis=1)
-        info[WRAPPED_RETURN] = self.results(self.returns)["return"]
-        returns = np.where(np.isfinite(own), own, self.returns)
+        info[WRAPPED_RETURN] = self.results(self.tally.returns)["return"]
+        returns = np.where(np.isfinite(own), own, self.tally.returns)
         return step._replace(info=info | self.results(returns)), record
 
     def results(self, returns: Array) -> dict[str, Array]:
-        results, agents = {"return": self.mean_of(returns, True)}, np.arange(returns.shape[1])
+        results, agents = {"return": self.tally.mean_of(returns, True)}, np.arange(returns.shape[1])
         if len(groups := self.layout.groups) > 1:
             for name, group in groups.items():
-                results[f"return_{name}"] = self.mean_of(returns, np.isin(agents, group.agents))
+                results[f"return_{name}"] = self.tally.mean_of(
+                    returns, np.isin(agents, group.agents)
+                )
         return results
-
-    def mean_of(self, returns: Array, agents: Array | bool) -> Array:
-        counted = self.took_part & agents
-        return sums.total(returns * counted, axis=1) / counted.sum(axis=1).clip(1)
 
 
 class Match(Scored):
-    """The policy has the first side in even episodes, and the second in odd ones.
+    """A game against opponents.
+
+    The policy has the first side in even episodes, and the second in odd ones.
 
     Each opponent in turn plays the other side for two episodes. The side whose agents have the
     higher mean return wins.
@@ -75,10 +91,10 @@ class Match(Scored):
         """In the opening moves, both sides play at random."""
         super().__init__(env)
         self.split, self.opponents, self.opening_moves = split, opponents, opening_moves
-        self.ours, self.moves = np.zeros_like(self.took_part), np.zeros(env.num_envs, int)
+        self.ours, self.moves = np.zeros_like(self.tally.took_part), np.zeros(env.num_envs, int)
         self.players: dict[int, tuple[PolicyAgent, PolicyAgent]] = {}  # the opening's, and theirs
         # The agent to which each of a row's choices and continuous values belongs.
-        self.owners = [each[0].astype(int) for each in self.layout.blank_action(1)]
+        self.owners = [array[0].astype(int) for array in self.layout.blank_action(1)]
         for group in self.layout.groups.values():
             for owners, places in zip(self.owners, (group.branches, group.values), strict=True):
                 owners[places] = group.agents[:, None]
@@ -99,7 +115,7 @@ class Match(Scored):
         concerned = (theirs[STATUS][:, ACTING] > 0) | (has_left(theirs[STATUS]) & ~self.ours)
         for row in np.flatnonzero(self.running & (opening | concerned.any(axis=1))).tolist():
             one = slice(row, row + 1)
-            seen = {name: each[one] for name, each in theirs.items()}
+            seen = {name: array[one] for name, array in theirs.items()}
             view, (chance, opponent) = (seen, self.mask[one], np.zeros(1, bool)), self.players[row]
             if opening[row] and opponent.policy.memory_size and concerned[row].any():
                 opponent.choose(*view)  # It remembers the opening, as our side does.
@@ -115,7 +131,10 @@ class Match(Scored):
         return step._replace(action=action, observation=seen, reward=reward), record
 
     def results(self, returns: Array) -> dict[str, Array]:
-        ours, theirs = self.mean_of(returns, self.ours), self.mean_of(returns, ~self.ours)
+        ours, theirs = (
+            self.tally.mean_of(returns, self.ours),
+            self.tally.mean_of(returns, ~self.ours),
+        )
         outcomes = {"win": ours > theirs, "draw": ours == theirs, "loss": ours < theirs}
         return {"return": ours, "opponent_return": theirs, **outcomes}
 

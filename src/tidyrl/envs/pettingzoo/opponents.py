@@ -26,13 +26,13 @@ def as_opponent(player: Any, name: str) -> Opponent:
 def _function(
     function: Callable[..., Any], name: str, layout: Layout, rng: np.random.Generator
 ) -> PolicyAgent:
-    """One with a parameter `rng` is given the episode's own generator."""
+    """Make a function an opponent. One with a parameter `rng` gets the episode's own generator."""
     bound = partial(function, rng=rng) if "rng" in signature(function).parameters else function
     return PolicyAgent(function_team(bound, layout, name), 1)
 
 
 def _trained(model: Any, name: str, layout: Layout, rng: np.random.Generator) -> PolicyAgent:
-    """Its run may have grouped the agents in another way."""
+    """Make a trained model an opponent. Its run may have grouped the agents in another way."""
     own = getattr(model, "layout", None)
     if own is None or _shapes(own) != _shapes(layout):
         raise UserError(f"{name} was trained on other agents, observations or actions than these.")

@@ -29,7 +29,7 @@ class Seat:
         self.prefix = layout.prefix_of(group, index, side)
         self.has_mask = isinstance(observed, spaces.Dict) and MASK_KEY in observed.spaces
         if self.has_mask:
-            observed = spaces.Dict([each for each in observed.items() if each[0] != MASK_KEY])
+            observed = spaces.Dict([value for value in observed.items() if value[0] != MASK_KEY])
         self.observation_space = observed
         found = (leaf for _, leaf in leaves(observed, ""))
         blanks = (np.full(leaf.shape or (), getattr(leaf, "start", 0)) for leaf in found)
@@ -38,7 +38,7 @@ class Seat:
         self.mask_order = _mask_order(taken, shared)
 
     def mask(self, agent: Hashable, observation: Any, info: Any, game: Any) -> Array:
-        """From its observation, its info or the game's `action_masks`."""
+        """Find an agent's mask, in its observation, its info or the game's `action_masks`."""
         if not len(self.all_legal):
             return self.all_legal
         found = observation[MASK_KEY] if self.has_mask else (info or {}).get(MASK_KEY)
@@ -52,7 +52,10 @@ class Seat:
 
 
 def _from_method(game: Any, agent: Hashable) -> Any:
-    """It may take the agent, give every agent's mask, or give that of whoever is to act."""
+    """Call `action_masks`.
+
+    It may take the agent, give every agent's mask, or that of whoever is to act.
+    """
     method = getattr(game, "action_masks", None) or getattr(game.unwrapped, "action_masks", None)
     if not callable(method):
         return None

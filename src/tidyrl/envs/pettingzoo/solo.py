@@ -14,7 +14,10 @@ TRIES = 100
 
 
 class Solo(gymnasium.Env[Any, Any]):
-    """It plays the first of the group's agents that is to act. All others act at random."""
+    """A game as one agent meets it: the first of its group that is to act.
+
+    All others act at random.
+    """
 
     def __init__(self, env: JointEnv, group: str) -> None:
         self.env, self.group = env, group
@@ -53,7 +56,7 @@ class Solo(gymnasium.Env[Any, Any]):
 
     def _view(self) -> tuple[Any, dict[str, Any]]:
         start = sum(
-            len(each.all_legal) for each in self.env.seats.values() if each.index < self.seat.index
+            len(seat.all_legal) for seat in self.env.seats.values() if seat.index < self.seat.index
         )
         mask = self.info[MASK_KEY][start : start + len(self.seat.all_legal)]
         return self.seen[self.seat.prefix], {MASK_KEY: mask}

@@ -14,15 +14,16 @@ from tidyrl.core.protocols import Env, Policy
 from tidyrl.core.seeding import Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.core.step import Array, Observation
+from tidyrl.envs.capabilities import WithAgents
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.function_policy import load_function
 from tidyrl.envs.gym.making import Single, wrap
 from tidyrl.envs.gym.task import GymTask
-from tidyrl.envs.habits import Habits
 from tidyrl.envs.probe import leaving_bad_values
 from tidyrl.envs.random_policy import RandomPolicy
 from tidyrl.envs.runner import play_steps
 from tidyrl.envs.task import Task
+from tidyrl.envs.traits import EnvTraits
 from tidyrl.support.console import warn
 
 try:
@@ -41,7 +42,7 @@ from tidyrl.envs.pettingzoo.team_policy import function_team
 
 
 @dataclass
-class PettingZooTask(GymTask):
+class PettingZooTask(GymTask, WithAgents):
     # Who takes the place of env.opponents, after how many random moves.
     opponent: Opponent | None = None
     opening_moves: int = 0
@@ -54,7 +55,7 @@ class PettingZooTask(GymTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.config: PettingZooConfig
-        vars(self)["rates"] = OUTCOMES * self.config.self_play
+        vars(self)["rates"] = OUTCOMES if self.config.self_play else ()
 
     def single(self, split: Split, **drawing: str) -> Single:
         env = self._joint(**drawing)
@@ -65,7 +66,10 @@ class PettingZooTask(GymTask):
         return JointEnv(game, self.config, tap)
 
     def vectors_in(self, spec: EnvSpec, observation: Observation) -> dict[tuple[str, ...], Array]:
-        """The agents of a group share a normaliser, and only those that are to act have a view."""
+        """The vectors that each group's policy reads.
+
+        The agents of a group share a normaliser, and only those that are to act have a view.
+        """
         vectors: dict[tuple[str, ...], Array] = {}
         if STATE in observation:
             vectors[(STATE,)] = observation[STATE]
@@ -82,9 +86,9 @@ class PettingZooTask(GymTask):
     def _named(self) -> Any:
         return None
 
-    def bare(self, split: Split, num_envs: int, seed: int = 0) -> Env:
+    def make_unfiltered(self, split: Split, num_envs: int, seed: int = 0) -> Env:
         opponents = self._opponents(split)
-        return self._reporting(super().bare(split, num_envs, seed), split, opponents)
+        return self._reporting(super().make_unfiltered(split, num_envs, seed), split, opponents)
 
     def drawable(self, split: Split) -> Env:
         return self._reporting(super().drawable(split), split, self._opponents(split))
@@ -112,7 +116,7 @@ class PettingZooTask(GymTask):
     def has_two_sides(self) -> bool:
         return self.config.self_play
 
-    def against(self, player: Any, name: str, opening_moves: int) -> Task:
+    def against(self, player: Any, name: str, opening_moves: int) -> WithAgents:
         if not self.has_two_sides:
             raise UserError("eval.opponent needs a run that was trained with env.self_play=true.")
         opponent = None if player is None else as_opponent(player, name)
@@ -127,14 +131,14 @@ class PettingZooTask(GymTask):
     def by_policy(self, spec: EnvSpec) -> dict[str, EnvSpec]:
         return {name: group.spec for name, group in Layout(spec).groups.items()}
 
-    def met_by(self, policy: str) -> Task:
+    def view_for_policy(self, policy: str) -> Task:
         precise = {
             name.partition(".")[2] or "obs": dtype
-            for name, dtype in (self.habits.precise or {}).items()
+            for name, dtype in (self.traits.precise or {}).items()
             if name.startswith(f"{policy}/")
         }
-        config, habits = replace(self.config, metrics=()), replace(self.habits, precise=precise)
-        return replace(self, solo=policy, config=config, habits=habits)
+        config, traits = replace(self.config, metrics=()), replace(self.traits, precise=precise)
+        return replace(self, solo=policy, config=config, traits=traits)
 
     def spaces(self) -> Sequence[Any]:
         raise UserError("tidyrl record is for envs with one agent.")
@@ -150,21 +154,21 @@ class PettingZooTask(GymTask):
         lines = (f"{key} {', '.join(agents)}." for key, agents in (groups | sides).items())
         return ["They take turns." if by_turns else "They act at once.", *lines]
 
-    def find_habits(self) -> Habits:
-        habits = super().find_habits()
-        if not (self.config.self_play or self.solo) and replace(self, habits=habits)._is_zero_sum():
+    def find_traits(self) -> EnvTraits:
+        traits = super().find_traits()
+        if not (self.config.self_play or self.solo) and replace(self, traits=traits)._is_zero_sum():
             warn(
                 "What some agents win, the others lose, so their mean return says nothing. "
                 "Set env.self_play=true."
             )
-        return habits
+        return traits
 
     def _is_zero_sum(self) -> bool:
-        """As far as a few random games show."""
+        """Whether the rewards add up to 0, as far as a few random games show."""
         earned = []
-        with closing(self.bare("validation", 1)) as env, leaving_bad_values():
-            for each in islice(play_steps(env, RandomPolicy(env.spec.action), 10), 200):
-                earned.append(each.step.observation[STATUS][0, REWARD])
+        with closing(self.make_unfiltered("validation", 1)) as env, leaving_bad_values():
+            for transition in islice(play_steps(env, RandomPolicy(env.spec.action), 10), 200):
+                earned.append(transition.step.observation[STATUS][0, REWARD])
         return bool(np.any(earned) and not np.sum(earned, axis=1).any())
 
     def packages(self) -> set[str]:

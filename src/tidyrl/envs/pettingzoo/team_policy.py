@@ -13,11 +13,14 @@ from tidyrl.envs.pettingzoo.layout import ACTING, STATE, STATUS, Layout, has_lef
 
 
 class TeamPolicy:
-    """Only agents that are to act are asked. Each has a memory of its own, until it leaves."""
+    """Plays each group's agents with that group's policy.
+
+    Only agents that are to act are asked. Each has a memory of its own, until it leaves.
+    """
 
     def __init__(self, layout: Layout, policies: Mapping[str, Policy]) -> None:
         self.layout, self.policies = layout, policies
-        self.width = max(each.memory_size for each in policies.values())
+        self.width = max(policy.memory_size for policy in policies.values())
         self.memory_size = self.width * len(layout.prefixes)
 
     def act(
@@ -38,23 +41,26 @@ class TeamPolicy:
 
 
 class _AgentsFunction(FunctionPolicy):
-    """A Dict observation has its mask in it, as in PettingZoo."""
+    """A user's function as one agent's policy.
+
+    A Dict observation has its mask in it, as in PettingZoo.
+    """
 
     def act(
         self, observation: Observation, mask: Array, memory: Array, rng: Any = None
     ) -> tuple[Action, Array]:
-        seen = {name: each for name, each in observation.items() if name != STATE}
+        seen = {name: array for name, array in observation.items() if name != STATE}
         return super().act(seen if "obs" in seen else seen | {MASK_KEY: mask}, mask, memory)
 
 
 def function_team(function: Callable[..., Any], layout: Layout, name: str) -> TeamPolicy:
-    """The function is called for one agent at a time."""
+    """A team whose agents all play one function, which is called for one agent at a time."""
     groups = layout.groups.items()
     return TeamPolicy(layout, {k: _AgentsFunction(function, v.spec, name) for k, v in groups})
 
 
 def only(observation: Observation, agents: Array) -> Observation:
-    """As if none but these agents [N, agents] were to act."""
+    """The observation as if none but these agents [N, agents] were to act."""
     status = observation[STATUS].copy()
     status[:, ACTING] *= agents
     return observation | {STATUS: status}

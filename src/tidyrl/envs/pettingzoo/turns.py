@@ -24,7 +24,7 @@ class Turn:
 
 
 class TakingTurns:
-    """An AECEnv. Agents that have left take their last, empty step here."""
+    """Steps an AECEnv. Agents that have left take their last, empty step here."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -63,7 +63,10 @@ class TakingTurns:
         return turn
 
     def _check_reward(self, agent: Hashable, earned: float) -> None:
-        """An AECEnv books each reward twice. Where the two disagree, either may be wrong."""
+        """Refuse rewards that do not add up.
+
+        An AECEnv books each reward twice. Where the two disagree, either may be wrong.
+        """
         owed = self.owed.get(agent, 0.0)
         if math.isfinite(owed) and not math.isclose(earned, owed, rel_tol=1e-4, abs_tol=1e-6):
             raise UserError(
@@ -80,7 +83,10 @@ class TakingTurns:
 
 
 class Together:
-    """A ParallelEnv. An agent that has left is not asked again, even if the env still lists it."""
+    """Steps a ParallelEnv.
+
+    An agent that has left is not asked again, even if the env still lists it.
+    """
 
     def __init__(self, env: Any) -> None:
         self.env, self.gone = env, set[Hashable]()
@@ -94,7 +100,7 @@ class Together:
     def step(self, actions: Mapping[Hashable, Any]) -> Turn:
         observations, rewards, terminated, truncated, infos = self.env.step(dict(actions))
         agents = list(self.env.agents)
-        for agent in (each for each in agents if each in self.gone):
+        for agent in (agent for agent in agents if agent in self.gone):
             if agent in terminated and not (terminated[agent] or truncated.get(agent)):
                 raise UserError(
                     f"env.id: {agent!r} has ended, and is still in `agents` with no flag set.\n"

@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tidyrl.core.errors import UserError
+from tidyrl.core.keys import Role, setting
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
-from tidyrl.support.settings import bounded
 
 # One value, or a lowest and a highest between which each episode draws its own.
 Setting: TypeAlias = int | tuple[int, int]
 
+_RANGE = "a whole number, or a range of two as in [2,4]"
 LIMITS = {
     "robot_count": (1, 4),
     "charger_count": (1, 4),
@@ -28,41 +29,37 @@ LOSSES = ("lost_flat", "lost_collision", "lost_clean_floor", "lost_charging", "l
 class VacuumConfig(EnvConfig):
     kind: str = "vacuum"
     # Other robots. A map too small for their squares gets as many as fit.
-    robot_count: Setting = 4
+    robot_count: Setting = setting(4, hint=_RANGE)
     # Chargers, drawn from the map's sites. A map with fewer sites uses those that it has.
-    charger_count: Setting = 4
+    charger_count: Setting = setting(4, hint=_RANGE)
     # The step at which an episode is truncated.
-    max_step: Setting = 1000
+    max_step: Setting = setting(1000, hint=_RANGE)
     # Steps on one charge.
-    battery_max: Setting = 200
+    battery_max: Setting = setting(200, hint=_RANGE)
     # Whether each row's first training episode is cut at a random step. Without it all rows keep
     # in step, and an update sees only beginnings, or only ends. Search ignores it.
-    stagger: bool = False
+    stagger: bool = setting(False, Role.FIXED_IN_PHASES | Role.METHOD)
     # The share of training episodes that draw their battery and chargers from between half of
     # those settings and the whole, so that one checkpoint also plays harder games.
-    hardship: float = bounded(0.0, ge=0, le=1)
+    hardship: float = setting(0.0, Role.FIXED_IN_PHASES | Role.METHOD, ge=0, le=1)
     # Map files to train on in place of generated maps.
-    train_maps: tuple[str, ...] = ()
+    train_maps: tuple[str, ...] = setting((), Role.FIXED_IN_PHASES | Role.METHOD)
     # Generated maps in the training split, and in each of validation and test.
-    train_map_count: int = bounded(200, ge=1, le=5000)
-    held_out_map_count: int = bounded(32, ge=1, le=5000)
+    train_map_count: int = setting(200, Role.FIXED_IN_PHASES | Role.METHOD, ge=1, le=5000)
+    held_out_map_count: int = setting(32, Role.FIXED_IN_PHASES | Role.SPLITS, ge=1, le=5000)
     # The chance that a generated map has each quirk: narrow doors, clutter, far or few chargers.
-    map_variety: float = bounded(0.0, ge=0, le=1)
+    map_variety: float = setting(0.0, Role.FIXED_IN_PHASES | Role.SPLITS, ge=0, le=1)
     # The module that turns what the agent sees into features and masks.
-    features: str = "tidyrl.envs.vacuum.features"
+    features: str = setting(
+        "tidyrl.envs.vacuum.features",
+        Role.FIXED_IN_PHASES | Role.METHOD | Role.MODULE | Role.WITH_WEIGHTS,
+    )
     # The module that names the reward's terms, and weights that replace its own.
-    reward: str = "tidyrl.envs.vacuum.reward"
+    reward: str = setting("tidyrl.envs.vacuum.reward", Role.FIXED_IN_PHASES | Role.MODULE)
     reward_weights: dict[str, float] = field(default_factory=dict)
     # Whether numba compiles those two modules. Plain Python is slow, but can be debugged.
-    compile: bool = True
+    compile: bool = setting(True, Role.FIXED_IN_PHASES | Role.METHOD | Role.FREE_ON_RESUME)
 
-    module_keys, fixed_with_weights = ("features", "reward"), ("features",)
-    split_keys, free_on_resume = ("held_out_map_count", "map_variety"), ("compile",)
-    method_keys = (
-        *EnvConfig.method_keys,
-        *("stagger", "hardship", "train_maps", "train_map_count", "features", "compile"),
-    )
-    hints = dict.fromkeys(LIMITS, "a whole number, or a range of two as in [2,4]")
     bytes_per_env, bytes_per_observation = 280_000, 460
 
     def __post_init__(self) -> None:
@@ -79,12 +76,12 @@ class VacuumConfig(EnvConfig):
 
     @classmethod
     def problem_settings(cls, settings: Mapping[str, Any], score: str) -> dict[str, Any]:
-        """The reward bears on the return alone, and not on the game's own figures."""
+        """The settings that bear on the score.
+
+        The reward bears on the return alone, and not on the game's own figures.
+        """
         deciding = super().problem_settings(settings, score).items()
         return {k: v for k, v in deciding if score == "return" or not k.startswith("reward")}
-
-    def phase_keys(self) -> list[str]:
-        return [*LIMITS, "reward_weights"]
 
     def results(self) -> tuple[str, ...]:
         return (*super().results(), "score", "failure", "flat", "collision", "charges", *LOSSES)
@@ -93,7 +90,7 @@ class VacuumConfig(EnvConfig):
         return replace(self, stagger=False)
 
     def drawn(self, rng: np.random.Generator) -> "VacuumConfig":
-        """With one value from each range."""
+        """These settings, with one value drawn from each range."""
         values: dict[str, Any] = {
             name: int(rng.integers(ends[0], ends[1] + 1))
             for name in LIMITS

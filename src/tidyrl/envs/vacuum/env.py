@@ -13,7 +13,7 @@ from tidyrl.envs.vacuum.config import LOSSES, VacuumConfig
 from tidyrl.envs.vacuum.modules import compile_errors, load_module
 from tidyrl.envs.vacuum.sight import MOVE_NAMES
 from tidyrl.envs.vacuum.simulator import COLLISION, FLAT, RUNNING, TIME_UP
-from tidyrl.support.compiled import use_threads
+from tidyrl.native.compiled import use_threads
 from tidyrl.support.cores import ThreadChooser
 
 # Fewer rows than this are not worth a thread.
@@ -21,7 +21,7 @@ ROWS_PER_THREAD = 4
 
 
 class VacuumEnv:
-    """Episode i is played on map i, counting round."""
+    """The vacuum game as an Env. Episode i is played on map i, counting round."""
 
     def __init__(
         self,

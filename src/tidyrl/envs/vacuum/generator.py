@@ -102,7 +102,7 @@ def _divide(room: Room, rng: np.random.Generator, depth: int) -> list[Room]:
 
 
 def _furnish(room: Array, rng: np.random.Generator) -> None:
-    """Blocks against the walls, sometimes a cut corner, and sometimes a table in the open."""
+    """Add blocks against the walls, sometimes a cut corner, and sometimes a table in the open."""
     for _ in range(rng.integers(2, 7)):
         turned = np.rot90(room, int(rng.integers(4)))
         depth = rng.integers(2, max(3, turned.shape[0] * 2 // 5))
@@ -154,7 +154,10 @@ def _door_between(
 
 
 def _add_chargers(layout: Array, rng: np.random.Generator, quirks: Quirks) -> bool:
-    """One site by a wall in each quadrant of the middle. False if a quadrant has no place."""
+    """Add one site by a wall in each quadrant of the middle.
+
+    Returns False if a quadrant has no place.
+    """
     clear = _sums_around(layout != WALL, 1) == 9
     suitable = clear & (_sums_around(layout, 2) <= 20)
     quadrants = list(product([slice(None)] * 2 if quirks.far_chargers else MIDDLE_HALVES, repeat=2))
@@ -169,7 +172,7 @@ def _add_chargers(layout: Array, rng: np.random.Generator, quirks: Quirks) -> bo
 
 
 def _sums_around(cells: Array, reach: int) -> Array:
-    """Over the square about each cell."""
+    """The sum over the square about each cell."""
     padded, shifts = np.pad(cells.astype(np.uint8), reach), range(2 * reach + 1)
     strips = np.add.reduce([padded[shift : shift + BOARD] for shift in shifts])
     return np.add.reduce([strips[:, shift : shift + BOARD] for shift in shifts])

@@ -9,7 +9,7 @@ import numpy as np
 from tidyrl.core.errors import UserError
 from tidyrl.core.step import Array
 from tidyrl.envs.vacuum.sight import BOARD
-from tidyrl.support.compiled import compiled
+from tidyrl.native.compiled import compiled
 
 # A layout is a [z, x] array of indices into SYMBOLS.
 SYMBOLS = "#.C"
@@ -41,7 +41,7 @@ def read_map(path: Path) -> Array:
 
 
 def parse_map(text: str, name: str = "map") -> Array:
-    """Blank lines, and space around a line, are ignored."""
+    """Read a map's text. Blank lines, and space around a line, are ignored."""
     stripped = (line.strip() for line in text.split("\n"))
     lines = {number: line for number, line in enumerate(stripped, start=1) if line}
     for number, line in lines.items():

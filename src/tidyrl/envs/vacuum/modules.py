@@ -10,7 +10,7 @@ import numba
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from tidyrl.core.errors import UserError
-from tidyrl.support.plugins import load_named
+from tidyrl.user_code.plugins import load_named
 
 REQUIRED = {
     "env.features": ("MOVE_FEATURES", "STATE_FEATURES", "MEMORY", "observe"),
@@ -46,7 +46,10 @@ def _uncompiled_copy(module: ModuleType) -> ModuleType:
 
 @contextmanager
 def compile_errors(module: ModuleType) -> Iterator[None]:
-    """numba's own report runs to pages. Its first reason and first place are the ones at fault."""
+    """Turn numba's error into a short message.
+
+    numba's own report runs to pages. Its first reason and first place are the ones at fault.
+    """
     try:
         yield
     except (NumbaError, UnsupportedBytecodeError) as error:
@@ -57,5 +60,5 @@ def compile_errors(module: ModuleType) -> Iterator[None]:
         place = re.search(rf'{re.escape(file)}(?:", line | \()(\d+)', text)
         raise UserError(
             f"{file}{f', line {place[1]}' if place else ''}: numba cannot compile this: "
-            f"{reason[:200]}\nMend it, or set env.compile=false to run it as plain Python."
+            f"{reason[:200]}\nFix it, or set env.compile=false to run it as plain Python."
         ) from None

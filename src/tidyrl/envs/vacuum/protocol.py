@@ -15,7 +15,7 @@ def to_sights(env_obs: Mapping[str, Any]) -> np.recarray:
     observation = env_obs["observation"]
     frame, info = observation["frame_state"], observation["env_info"]
     hero = frame["heroes"]
-    chargers = [each for each in frame["organs"] if each["sub_type"] == CHARGER_TYPE][:MOST]
+    chargers = [organ for organ in frame["organs"] if organ["sub_type"] == CHARGER_TYPE][:MOST]
     robots = frame["npcs"][:MOST]
     sights = np.zeros(1, SIGHT).view(np.recarray)
     sight = sights[0]

@@ -6,7 +6,9 @@ from types import ModuleType
 
 import numpy as np
 
+from tidyrl import builtin
 from tidyrl.core.step import Action, Array, Observation
+from tidyrl.user_code.plugins import load_named
 
 # By name: each move feature as [N, 8], and each state feature as [N, 1].
 Named = Mapping[str, Array]
@@ -28,35 +30,6 @@ def follow_plan(named: Named) -> Array:
     """Keep near the plan, and off chargers until it is time to return."""
     charging = np.where(named["returning"] > 0, 6, -2) * named["charger"]
     return charging + sum(weight * named[name] for name, weight in FOLLOWING.items())
-
-
-# The other two rules are for feature modules that lack a plan, such as those of older projects.
-CLEANING = {
-    "dirty": 4.4,
-    "pocket": 2.2,
-    "toward_dirt": 2.6,
-    "diagonal": 1.2,
-    "straight": 0.5,
-    "clean_sides": -1.3,
-    "walls": -0.5,
-    "visits": -1.5,
-    "robot_distance": 0.5,
-    "charger": -1.3,
-}
-
-
-def round_trips(named: Named) -> Array:
-    """Clean outward, toward a fresh charger, and come back over dirt as the battery runs down."""
-    cleaning = sum(weight * named[name] for name, weight in CLEANING.items())
-    cutting_off = named["dirty"] * named["route_waste"]
-    outward = 1.2 * named["home_change"] - 1.4 * named["onward_change"] * (named["route_wear"] > 0)
-    back = 13 * named["charger"] - 6.5 * named["route_change"]
-    return cleaning - 2 * cutting_off + np.where(named["best_route_slack"] < 0.28, back, outward)
-
-
-def nearest_dirt(named: Named) -> Array:
-    """Hug what is already clean, and leave it to the mask to get home. It needs few features."""
-    return 4 * named["toward_dirt"] + 2 * named["pocket"] - named["dirty_neighbours"]
 
 
 class Scripted:
@@ -89,7 +62,7 @@ def best_scripted(features: ModuleType) -> Scripted | None:
         np.zeros((1, 8, len(features.MOVE_FEATURES))),
         np.zeros((1, len(features.STATE_FEATURES))),
     )
-    for rule in (follow_plan, round_trips, nearest_dirt):
+    for rule in (follow_plan, *load_named(builtin.OLDER_RULES, "env.features")):
         with suppress(KeyError):
             Scripted(rule, features).appeal(moves, state)
             return Scripted(rule, features)

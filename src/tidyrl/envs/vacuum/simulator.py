@@ -11,7 +11,7 @@ import numpy as np
 from tidyrl.core.step import Array
 from tidyrl.envs.vacuum.maps import FLOOR, SITE, square
 from tidyrl.envs.vacuum.sight import BOARD, CLEAN, DIRTY, MOST, MOVES, OBSTACLE, RADIUS, SIGHT, VIEW
-from tidyrl.support.compiled import compiled
+from tidyrl.native.compiled import compiled
 
 LONGEST = 2000  # steps in an episode
 PATROL = 10  # how far another robot strays from its spawn point
@@ -176,7 +176,7 @@ def _within(points: Array, index: int, x: int, z: int, reach: int) -> bool:
 
 @compiled
 def _can_move(game: np.record, x: int, z: int, dx: int, dz: int) -> bool:
-    """The target is free, and so is a side cell. A straight move is its own side cell."""
+    """Whether the target is free, and a side cell too. A straight move is its own side cell."""
     return _free(game, x + dx, z + dz) and (_free(game, x + dx, z) or _free(game, x, z + dz))
 
 

@@ -9,17 +9,18 @@ import numpy as np
 
 from tidyrl.core.seeding import SPLITS, Split
 from tidyrl.core.step import Array
-from tidyrl.envs.task import Baseline, Task
+from tidyrl.envs.capabilities import WithMaps
+from tidyrl.envs.task import Baseline
 from tidyrl.envs.vacuum.config import LOSSES, VacuumConfig
 from tidyrl.envs.vacuum.env import VacuumEnv
 from tidyrl.envs.vacuum.maps import read_maps
 from tidyrl.support.files import sha256
-from tidyrl.support.plugins import load_named
+from tidyrl.user_code.plugins import load_named
 
 PREVIEW_MAPS = 4
 
 
-class VacuumTask(Task):
+class VacuumTask(WithMaps):
     Config = VacuumConfig
     config: VacuumConfig
     score = "score"
@@ -27,7 +28,7 @@ class VacuumTask(Task):
     losses = LOSSES
     rates = ("failure", "flat", "collision")
 
-    def bare(self, split: Split, num_envs: int, seed: int = 0) -> VacuumEnv:
+    def make_unfiltered(self, split: Split, num_envs: int, seed: int = 0) -> VacuumEnv:
         layouts = read_maps(self.maps) if self.maps else self._split(split)
         return VacuumEnv(self.config, layouts, num_envs, split, seed)
 
@@ -43,7 +44,7 @@ class VacuumTask(Task):
         return generate_split(split, count, self.config.map_variety)
 
     def write_splits(self, folder: Path) -> Array:
-        """The preview has a row of maps for each split."""
+        """Write each split's maps. The preview has a row of maps for each split."""
         from tidyrl.envs.vacuum.rendering import draw_map
 
         rows = []

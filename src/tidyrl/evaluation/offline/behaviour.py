@@ -3,9 +3,9 @@
 import numpy as np
 
 from tidyrl.core.step import Array
-from tidyrl.evaluation.offline.ensemble import MEMBERS
 from tidyrl.evaluation.offline.experience import Experience, Values
 from tidyrl.evaluation.offline.predictor import Prediction, Predictor
+from tidyrl.evaluation.offline.regression import MEMBERS
 
 # The logs do not cover a choice that is this rare, or an amount this many deviations away.
 RARE, FAR = 0.01, 3.0
@@ -20,7 +20,7 @@ class Behaviour:
         self.predictor = Predictor(self.inputs, experience.action, classes, samples, rng)
 
     def variation(self) -> Values:
-        """On steps that were not learnt from: how much of each action the state leaves open.
+        """How much of each action the state leaves open, on steps that were not learnt from.
 
         That is the share of an amount's spread, and how often a choice is not the likeliest.
         """
@@ -29,7 +29,7 @@ class Behaviour:
         for member, steps in enumerate(self.predictor.unseen):
             mean, _, chances = self.predictor(member, self.inputs[steps])
             squares.append((action.numbers[steps] - mean) ** 2)
-            likeliest = np.array([each.argmax(axis=1) for each in chances]).T
+            likeliest = np.array([probabilities.argmax(axis=1) for probabilities in chances]).T
             taken = action.categories[steps]
             surprises.append((likeliest.reshape(taken.shape) != taken)[:, :branches])
         return Values(np.sqrt(np.vstack(squares).mean(axis=0)), np.vstack(surprises).mean(axis=0))
@@ -42,7 +42,7 @@ class Behaviour:
         """
         inputs, votes = self.experience.states.features(state), []
         for member, unseen in enumerate(self.predictor.unseen):
-            logged = Values(*(each[unseen] for each in self.experience.action))
+            logged = Values(*(array[unseen] for array in self.experience.action))
             usual = _strangeness(self.predictor(member, self.inputs[unseen]), logged)
             limits = np.quantile(usual, 1 - RARE, axis=0).clip(min=1) if len(unseen) else 1
             strangeness = _strangeness(self.predictor(member, inputs), action)
@@ -51,7 +51,7 @@ class Behaviour:
 
 
 def _strangeness(usual: Prediction, action: Values) -> Array:
-    """For each row and each value of the action. It is 1 where that is FAR away, or RARE."""
+    """How unusual each value of each row's action is. It is 1 where that is FAR away, or RARE."""
     columns = [abs(action.numbers - usual.mean) / np.maximum(FAR * usual.std, NEAR)]
     for place, chances in enumerate(usual.chances):
         chance = np.take_along_axis(chances, action.categories[:, [place]], axis=1)

@@ -19,7 +19,7 @@ from tidyrl.evaluation.offline.simulation import Simulator
 from tidyrl.evaluation.statistics import FEWEST_FOR_INTERVAL, TAIL, band
 from tidyrl.models.actor import Actor
 from tidyrl.support.console import readable
-from tidyrl.support.plugins import Named, name_and_options
+from tidyrl.user_code.plugins import Named, name_and_options
 
 # The largest shares of the policy's steps whose action the logs may not cover, and whose state may
 # leave their range.
@@ -114,10 +114,10 @@ def _run(result: Estimate, experience: Experience, policy: GreedyPolicy, seed: i
         return stream(seed, purpose)
 
     behaviour = Behaviour(experience, rng("behaviour"))
-    first = Values(*(each[experience.first] for each in experience.state))
+    first = Values(*(array[experience.first] for array in experience.state))
     order = np.resize(rng("starts").permutation(len(experience.first)), SIMULATED)
     played = Simulator(experience, rng("simulator")).play(
-        choose, Values(*(each[order] for each in first))
+        choose, Values(*(array[order] for array in first))
     )
     uncovered = float(behaviour.is_uncovered(played.states, played.actions).mean())
     result.shares = {"uncovered": uncovered, "strayed": played.strayed}
@@ -159,7 +159,7 @@ def _combined(fitted: Interval, simulated: Array, experience: Experience) -> Int
 
 
 def _interval(returns: Array) -> Interval:
-    """From [bootstrap samples, episodes]. Their spread is the error of the logs' luck."""
+    """An interval from returns [bootstrap samples, episodes], whose spread is the logs' luck."""
     episodes = returns.shape[1]
     of_logs = ndtri(1 - TAIL) * returns.mean(axis=1).std(ddof=1)
     of_starts = stdtrit(episodes - 1, 1 - TAIL) * returns.mean(axis=0).std(ddof=1) / episodes**0.5

@@ -37,7 +37,7 @@ class Coding:
 
 
 class Experience:
-    """Its arrays have a row for each step."""
+    """Logged steps for estimators. Its arrays have a row for each step."""
 
     def __init__(self, logs: Logs, episodes: Array) -> None:
         drawn = stream(0, "estimated episodes").permutation(episodes)

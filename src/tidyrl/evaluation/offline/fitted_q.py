@@ -14,9 +14,8 @@ from torch import Tensor
 
 from tidyrl.algorithms.common.optimisers import polyak_update
 from tidyrl.core.step import Array
-from tidyrl.evaluation.offline.ensemble import MEMBERS, MINIBATCH, Ensemble
 from tidyrl.evaluation.offline.experience import Experience, Values
-from tidyrl.evaluation.offline.least_squares import least_squares
+from tidyrl.evaluation.offline.regression import MEMBERS, MINIBATCH, Ensemble, least_squares
 
 DISCOUNTS, TAU = (0.0, 0.8, 0.95, 0.98), 0.05
 # Each step is drawn about this often, within these numbers of updates.
@@ -42,7 +41,7 @@ class FittedQ:
         follow = self.ensemble.compiler.function(polyak_update)
         self.ensemble.fit(
             self._loss,
-            lambda steps: [each.take(steps, axis=0) for each in arrays],
+            lambda steps: [array.take(steps, axis=0) for array in arrays],
             experience.resampled(rng, MEMBERS),
             min(max(PASSES * len(reward) // MINIBATCH, FEWEST_UPDATES), MOST_UPDATES),
             partial(follow, self.targets, self.ensemble.members, TAU),
@@ -57,7 +56,10 @@ class FittedQ:
         has_next: Tensor,
         ended: Tensor,
     ) -> Tensor:
-        """Each output is (1 - gamma) Q, which has the size of one reward."""
+        """The loss of one member.
+
+        Each output is (1 - gamma) Q, which has the size of one reward.
+        """
         gamma = reward.new_tensor(DISCOUNTS)
         with torch.no_grad():
             later = torch.where(ended[:, None], self.end, self.targets[member](following))
@@ -74,7 +76,7 @@ class FittedQ:
         return np.hstack([np.ones((len(inputs), 1)), inputs, *hidden])
 
     def returns(self, state: Values, action: Values) -> Array:
-        """[resamples, episodes]: from these first states and actions."""
+        """Estimate the returns from these first states and actions, as [resamples, episodes]."""
         experience, now = self.experience, self._features(self.now)
         following = self._features(self.next) * experience.has_next[:, None]
         first, results = self._features(experience.features(state, action)), []
@@ -84,7 +86,10 @@ class FittedQ:
         return np.array(results)
 
     def _weights(self, now: Array, following: Array, counts: Array) -> Array:
-        """Those of Q at the horizon. Each fit is linear in the one before, so it is solved once."""
+        """The weights of Q at the horizon.
+
+        Each fit is linear in the one before, so it is solved once.
+        """
         experience = self.experience
         targets = np.column_stack([experience.reward, following])
         solved = least_squares(now, targets, counts * self.is_known, RIDGE)

@@ -10,9 +10,8 @@ from scipy.special import softmax
 from torch import Tensor
 
 from tidyrl.core.step import Array
-from tidyrl.evaluation.offline.ensemble import MINIBATCH, Ensemble
 from tidyrl.evaluation.offline.experience import Values
-from tidyrl.evaluation.offline.least_squares import least_squares
+from tidyrl.evaluation.offline.regression import MINIBATCH, Ensemble, least_squares
 
 # Each step is drawn about this often, within these numbers of updates.
 PASSES, FEWEST_UPDATES, MOST_UPDATES = 60, 500, 6000
@@ -47,7 +46,7 @@ class Predictor:
         self.ensemble = Ensemble(inputs.shape[1], 2 * self.count + sum(classes), rng)
         # For each member, the steps that it has not seen.
         self.unseen = [np.setdiff1d(np.arange(len(inputs)), own) for own in samples]
-        known = is_known or [np.ones(each.shape, bool) for each in targets]
+        known = is_known or [np.ones(target.shape, bool) for target in targets]
         # Networks learn only what a linear fit leaves, so that a sum or a shift stays exact.
         self.linear = _linear_fit(inputs, targets.numbers, known[0])
         rest = (targets.numbers - self._trend(inputs)) * known[0]
@@ -56,7 +55,7 @@ class Predictor:
         updates = min(max(PASSES * len(inputs) // MINIBATCH, FEWEST_UPDATES), MOST_UPDATES)
         self.ensemble.fit(
             self._loss,
-            lambda steps: [each.take(steps, axis=0) for each in arrays],
+            lambda steps: [array.take(steps, axis=0) for array in arrays],
             samples,
             updates,
         )
@@ -73,7 +72,10 @@ class Predictor:
         knows_number: Tensor,
         knows_category: Tensor,
     ) -> Tensor:
-        """The means are fitted by their squared error, so that no hard step is explained away."""
+        """The loss of one member.
+
+        The means are fitted by their squared error, so that no hard step is explained away.
+        """
         outputs, terms = self.ensemble.members[member](inputs), []
         if count := self.count:
             error, log_std = numbers - outputs[:, :count], outputs[:, count : 2 * count]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tidyrl.core.step import Array
-from tidyrl.evaluation.offline.ensemble import MEMBERS
 from tidyrl.evaluation.offline.experience import Coding, Experience, Values
 from tidyrl.evaluation.offline.predictor import Predictor
+from tidyrl.evaluation.offline.regression import MEMBERS
 
 # A state has left the logs where a number is this many deviations beyond all of theirs.
 MARGIN = 0.25
@@ -27,7 +27,10 @@ class Played(NamedTuple):
 
 
 class Simulator:
-    """It predicts the change of each number, the reward, the next categories and the end."""
+    """A learnt simulator.
+
+    It predicts the change of each number, the reward, the categories and the end.
+    """
 
     def __init__(self, experience: Experience, rng: np.random.Generator) -> None:
         self.experience, self.rng = experience, rng
@@ -37,7 +40,7 @@ class Simulator:
         targets = self.coding.values(
             changes, np.column_stack([following.categories, experience.ended])
         )
-        is_known = Values(*(np.tile(has_next[:, None], each.shape[1]) for each in targets))
+        is_known = Values(*(np.tile(has_next[:, None], target.shape[1]) for target in targets))
         is_known.numbers[:, -1] = is_known.categories[:, -1] = True
         inputs = self._inputs(state, experience.action, experience.left)
         samples = experience.resampled(rng, MEMBERS)
@@ -63,15 +66,15 @@ class Simulator:
         return np.hstack([features, time], dtype=np.float32)
 
     def play(self, policy: Callable[[Values], Values], first: Values) -> Played:
-        """Each member plays an episode from each of the first states."""
+        """Play an episode from each of the first states, in each member."""
         count, horizon = len(first.numbers), self.experience.horizon
-        state = Values(*(np.tile(each, (MEMBERS, 1)) for each in first))
+        state = Values(*(np.tile(array, (MEMBERS, 1)) for array in first))
         returns, running = np.zeros(MEMBERS * count), np.ones(MEMBERS * count, bool)
         steps, strayed, kept = 0, 0, []
         for left in range(horizon, 0, -1):
             action = policy(state)
             chosen = running & (self.rng.random(len(running)) < _KEPT / horizon)
-            kept.append([each[chosen | (left == horizon)] for each in (*state, *action)])
+            kept.append([array[chosen | (left == horizon)] for array in (*state, *action)])
             state, reward, ended = self._step(state, action, left)
             returns += running * reward
             steps += int(running.sum())
@@ -104,7 +107,7 @@ class Simulator:
         noise = self.rng.choice(self.errors[member], len(inputs))
         noise[:, -1] = 0  # The mean reward is all that the mean return needs.
         chosen = [
-            (each.cumsum(axis=1)[:, :-1] < self.rng.random((len(inputs), 1))).sum(axis=1)
-            for each in chances
+            (probabilities.cumsum(axis=1)[:, :-1] < self.rng.random((len(inputs), 1))).sum(axis=1)
+            for probabilities in chances
         ]
         return Values(mean + std * noise, np.column_stack(chosen))

@@ -46,7 +46,10 @@ class Agent(BaseAgent):  # type: ignore[misc]
         self.last_action, self.last_reward, self.last_data = -1, 0.0, None
 
     def observation_process(self, env_obs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Seeing one step twice changes nothing, and seeing an earlier one starts an episode."""
+        """Turn an observation into features.
+
+        Seeing one step twice changes nothing, and seeing an earlier one starts an episode.
+        """
         step = env_obs["observation"]["step_no"]
         if step == 0 or step < self.preprocessor.step:
             self._begin_episode()

@@ -11,7 +11,7 @@ from tidyrl.models.actor_critic import ActorCritic, Outputs
 
 def column(model: ActorCritic, records: Sequence[Any], name: str) -> torch.Tensor:
     """One field of each record, as [N, width]."""
-    rows = [torch.as_tensor(getattr(each, name), dtype=torch.float32) for each in records]
+    rows = [torch.as_tensor(getattr(sample, name), dtype=torch.float32) for sample in records]
     return torch.stack(rows).reshape(len(rows), -1).to(model.device)
 
 
@@ -21,7 +21,9 @@ def evaluate(model: ActorCritic, feature: torch.Tensor, legal: torch.Tensor) -> 
 
 
 class Algorithm:
-    """The platform's learner goes over the same samples for as long as it gets no new ones.
+    """PPO for the platform.
+
+    The platform's learner goes over the same samples for as long as it gets no new ones.
 
     So a batch is passed over once the policy has moved `learn_kl` from the one that played it.
     """
@@ -31,7 +33,7 @@ class Algorithm:
         self.optimizer = torch.optim.Adam(model.parameters(), SETTINGS["learn_lr"], eps=1e-5)
 
     def learn(self, samples: Sequence[Any]) -> dict[str, float]:
-        """A sample's `prob` is that of its action, or those of all eight."""
+        """Take one update. A sample's `prob` is that of its action, or those of all eight."""
         names = ("obs", "legal_action", "act", "prob", "advantage", "reward_sum")
         feature, legal, act, prob, advantage, target = (
             column(self.model, samples, name) for name in names

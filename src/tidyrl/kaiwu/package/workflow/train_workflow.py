@@ -31,7 +31,7 @@ def workflow(
 
 
 def play_episode(env: Any, agent: Any, conf: Mapping[str, Any]) -> list[Any]:
-    """Its samples, or none if the platform's env broke off."""
+    """Play an episode, and return its samples, or none if the platform's env broke off."""
     env_obs, episode = env.reset(conf), []
     if _broke_off(env_obs):
         return []
@@ -61,7 +61,10 @@ def play_episode(env: Any, agent: Any, conf: Mapping[str, Any]) -> list[Any]:
 
 
 def _broke_off(env_obs: Mapping[str, Any]) -> bool:
-    """A positive result code asks for another episode, and a negative one is fatal."""
+    """Whether the env broke off.
+
+    A positive result code asks for another episode, and a negative one is fatal.
+    """
     info = env_obs.get("extra_info") or {}
     if (code := info.get("result_code", 0)) < 0:
         raise RuntimeError(f"The env failed with code {code}: {info.get('result_message')}")

@@ -1,1 +1,0 @@
-"""Checkpoints, and the folders that hold them."""

@@ -1,0 +1,1 @@
+"""Running numba and LLVM code: compiling, caching and chaining native calls."""

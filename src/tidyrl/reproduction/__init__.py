@@ -1,0 +1,1 @@
+"""Checking a run: auditing its folder, and retraining it from its record."""

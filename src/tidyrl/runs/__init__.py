@@ -1,0 +1,1 @@
+"""What is stored: checkpoints, a run's folder, safe output, and all migrations."""

@@ -1,1 +1,0 @@
-"""check, evaluate and promote, for a task that has only logs."""

@@ -1,0 +1,147 @@
+"""Which files a user's code opens, seen through Python's audit events.
+
+Each process appends what it sees to a log, which an environment variable names. So the log covers
+env workers too, and survives a kill.
+"""
+
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from tidyrl.support.startup import environment_variable
+from tidyrl.user_code.imports import LIBRARY, before_own_import, is_installed, is_own_module
+
+LOG_VARIABLE = "TIDYRL_OPENED_LOG"
+_CODE = (".py", ".pyc", ".so", ".pyd", ".nbi", ".nbc")
+
+
+@dataclass
+class Opened:
+    """The files that were read and written, by absolute path."""
+
+    # With the time, in ns, at which each had last been modified when it was first read.
+    read: dict[str, int] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+
+    def add(self, path: str, writes: bool, modified: int) -> None:
+        if writes:
+            self.written.add(path)
+        else:
+            self.read.setdefault(path, modified)
+
+    def add_imports_of(self, modules: Iterable[str]) -> None:
+        """Add what these modules opened as they were imported, which is often before anything is
+        logged.
+        """
+        for name in modules:
+            self.read = _at_import[name].read | self.read
+            self.written |= _at_import[name].written
+
+
+_at_import: defaultdict[str, Opened] = defaultdict(Opened)
+_logged: set[tuple[str, bool]] = set()
+
+
+def modified_at(path: str | Path) -> int:
+    """When a file was last modified, in ns, or 0 if it is not there."""
+    try:
+        return os.stat(path).st_mtime_ns
+    except (OSError, ValueError):
+        return 0
+
+
+@cache
+def watch_opens() -> None:
+    """Note every file that is opened from now on, for the rest of the process."""
+    sys.addaudithook(_hear)
+    before_own_import.append(_forget_import)
+
+
+@contextmanager
+def logging_opens(log: Path) -> Iterator[None]:
+    """Make this process, and those that it starts, add to `log` during this block."""
+    watch_opens()
+    log.touch()
+    _logged.clear()
+    with environment_variable(LOG_VARIABLE, str(log.absolute())):
+        yield
+
+
+def read_log(log: Path) -> Opened:
+    opened = Opened()
+    with suppress(FileNotFoundError):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError):  # A full disk may have cut it short.
+                opened.add(*json.loads(line))
+    return opened
+
+
+def append_to_log(log: str | Path, path: str, writes: bool) -> None:
+    with suppress(OSError), open(log, "ab") as file:
+        file.write(f"{json.dumps([path, writes, modified_at(path)])}\n".encode())
+
+
+def _forget_import(module: str, text: bytes) -> None:
+    _at_import.pop(module, None)
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" and event != "sqlite3.connect":
+        return
+    if not isinstance(arguments[0], str | bytes | os.PathLike):
+        return
+    path = os.fsdecode(arguments[0])
+    if path.endswith(_CODE) or is_installed(path):
+        return
+    callers, called_from = _callers(sys._getframe().f_back)
+    importing = next((_module(f) for f in callers if f.f_code.co_name == "<module>"), "__main__")
+    is_uri = event != "open" and path.startswith("file:")
+    path = os.path.abspath(url2pathname(urlsplit(path).path) if is_uri else path)
+    writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_CREAT))
+    if importing != "__main__":
+        if not is_own_module(sys.modules.get(importing)):  # A library reads for itself.
+            return
+        _at_import[importing].add(path, writes, modified_at(path))
+    elif not _can_change_a_run(callers, called_from):
+        return
+    if (log := os.environ.get(LOG_VARIABLE)) and (path, writes) not in _logged:
+        _logged.add((path, writes))
+        append_to_log(log, path, writes)
+
+
+def _can_change_a_run(callers: list[FrameType], called_from: str) -> bool:
+    """Whether the code that opened a file can change a run.
+
+    Any env's code can, and the user's own. Callbacks, which the loop calls, only report.
+    """
+    if called_from.startswith(f"{LIBRARY}.envs."):
+        return bool(callers)
+    own = any(is_own_module(sys.modules.get(_module(frame))) for frame in callers)
+    return own and called_from != f"{LIBRARY}.training.loop"
+
+
+def _callers(frame: FrameType | None) -> tuple[list[FrameType], str]:
+    """The frames below tidyrl's, innermost first, and the module of tidyrl that called them.
+
+    Those of Python's and numpy's modules are left out, since they open files for others.
+    """
+    callers = []
+    while frame and (top := _module(frame).partition(".")[0]) != LIBRARY:
+        if top not in sys.stdlib_module_names and top != "numpy":
+            callers.append(frame)
+        frame = frame.f_back
+    return callers, _module(frame) if frame else ""
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
