@@ -7,7 +7,7 @@ export DVC_NO_ANALYTICS := 1
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: core dev run lint compile older-cpu check test test-all test-cluster test-portable same-weights bench
+.PHONY: core dev run lint compile older-cpu check test docs test-cluster test-portable same-weights bench
 
 run:
 	@$(PYTHON) tasks.py run
@@ -36,6 +36,10 @@ test:
 
 test-all: lint
 	.venv/bin/pytest -n 2 --dist worksteal
+
+docs: dev
+	.venv/bin/mkdocs build
+	@echo 'To read it: .venv/bin/mkdocs serve'
 
 # Whether the working tree, or the commit OTHER, trains the weights that the commit BASE does.
 BASE ?= HEAD

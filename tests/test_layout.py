@@ -4,6 +4,8 @@ import re
 
 from helpers import ROOT
 
+from tidyrl.cli import COMMANDS
+
 SOURCE = ROOT / "src/tidyrl"
 ALGORITHMS = (
     f"algorithms/{name}/" for name in ("ppo", "search", "dqn", "sac", "bc", "iql", "multi_agent")
@@ -22,3 +24,8 @@ def test_no_generic_file_names_a_plugin():
     naming = [name for name, path in files.items() if NAMES.search(path.read_text())]
     assert [name for name in naming if not name.startswith(PLUGINS)] == []
     assert "builtin.py" in naming
+
+
+def test_the_folder_of_commands_has_nothing_else():
+    files = {path.stem for path in (SOURCE / "commands").glob("*.py")} - {"__init__"}
+    assert files == {name.replace("-", "_") for name in COMMANDS} - {"arena"}  # a plug-in's

@@ -123,3 +123,13 @@ def test_a_page_opens_with_its_purpose_and_a_command_and_its_links_lead_somewher
         assert linked.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_its_search_and_api_and_every_link_leads_somewhere(tmp_path):
+    shell(f"mkdocs build --site-dir {tmp_path}", ROOT)
+    assert "Train as" in (tmp_path / "api/index.html").read_text()
+    assert "champion" in (tmp_path / "search/search_index.json").read_text()
+    assert not re.search(
+        r'<(script|link)[^>]*(src|href)="http', (tmp_path / "index.html").read_text()
+    )

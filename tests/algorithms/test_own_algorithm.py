@@ -37,7 +37,7 @@ def test_its_own_model_resumes_and_is_evaluated_exported_and_loaded(project):
 def test_it_is_swept_and_reproduced_and_needs_trust_elsewhere(project, monkeypatch):
     project.run("train", "-m", *BANDIT, "bandit.lr=1e-9,2", "seed=0,1", "out=sweep")
     comparison = tidyrl.compare(project.runs("sweep")[0].info.run_id)
-    assert [row["group"] for row in comparison.groups] == ["bandit.lr=2.0", "bandit.lr=1e-09"]
+    assert [row["group"] for row in comparison.groups] == ["bandit.lr=2", "bandit.lr=1e-09"]
     run = next(Path("sweep").glob("bandit.lr=2_seed=0*")).resolve()
     assert tidyrl.reproduce(run)
 

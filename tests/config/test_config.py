@@ -1,3 +1,5 @@
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,9 @@ from helpers import ROOT
 from tidyrl import builtin
 from tidyrl.config.overrides import as_tree
 from tidyrl.config.presets import choices
+from tidyrl.config.roles import builtin_keys
 from tidyrl.config.schema import check, defaults
+from tidyrl.core.keys import Role
 from tidyrl.loading.configs import for_training
 from tidyrl.support.nested import flatten
 
@@ -160,3 +164,25 @@ def test_the_docs_list_every_key():
     for section in builtin.ALGORITHMS:
         keys |= flatten(check({"algo": section, section: {}}, plugins=["algo"]).plain(section))
     assert [key for key in keys if f"`{key}`" not in text] == []
+
+
+def test_the_docs_give_each_role_the_keys_that_have_it():
+    section = (ROOT / "docs/configuration.md").read_text().split("## Keys with a special role")[1]
+    rows = [line for line in section.split("\n## ")[0].splitlines() if line.endswith("` |")]
+    roles = (
+        Role.NO_EFFECT,
+        Role.FIXED_ON_RESUME,
+        Role.FREE_ON_RESUME,
+        Role.WITH_WEIGHTS,
+        Role.PATH,
+    )
+    listed = [set(re.findall(r"`(.*?)`", row.split("|")[2])) for row in rows]
+    assert listed == [builtin_keys(role) for role in roles]
+
+
+def test_an_edited_preset_takes_effect_in_the_same_process(project):
+    shutil.copytree(ROOT / "conf", "conf")
+    preset = Path("conf/task/cartpole.yaml")
+    assert for_training({"task": "cartpole"}).config.algorithm.epochs == 20
+    preset.write_text(preset.read_text().replace("epochs: 20", "epochs: 21"))
+    assert for_training({"task": "cartpole"}).config.algorithm.epochs == 21

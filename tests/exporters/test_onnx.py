@@ -274,3 +274,17 @@ def test_the_runtime_works_with_only_numpy_and_onnxruntime_installed(tmp_path, w
     script += "print(r.load('policy.onnx').act([[1, 2, 3], [-3, 0, -1]]).tolist())"
     printed = subprocess.check_output([sys.executable, "-S", "-E", "-c", script], cwd=tmp_path)
     assert json.loads(printed) == Player(graph).act([[1, 2, 3], [-3, 0, -1]]).tolist()
+
+
+@pytest.mark.parametrize("size", [100, 10_000])
+def test_large_values_that_tie_but_for_rounding_are_exported(size):
+    """As DQN's do, where both actions are as good."""
+    env = toy_env("CartPole-v1", 4)
+    model, chain = opinionated(env, "none", ())
+    weight = model.heads.linear.weight.data
+    weight[0] = size * weight[0].abs() / weight[0].abs().sum()
+    weight[1] = weight[0] * (
+        1 + 1e-7 * torch.randn(weight.shape[1], generator=torch.manual_seed(0))
+    )
+    model.heads.linear.bias.data[:] = size
+    check_parity(build_policy(model, chain, {}), model, env, ())

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, cast
 
 import hydra
@@ -22,6 +25,8 @@ from tidyrl.support.nested import flatten, merge, typed_value
 
 # How Hydra is told of a task or an algorithm that has no preset.
 _FOR_A_PLUGIN = {"task": "task=base/any_env", "algo": "~algo"}
+# A config with no values, so that whatever Hydra composes from it is the experiment's.
+_EMPTY = "only_an_experiment"
 
 
 def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Any:
@@ -43,12 +48,8 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
         *map("=".join, presets.items()),
         *(_FOR_A_PLUGIN[group] for group in plugins if group not in presets),
     ]
-    with composing():
-        composed = hydra.compose("config", overrides, return_hydra_config=True)
-        if tuned := _tuned_for_task(composed.hydra.runtime.choices):
-            composed = hydra.compose("config", overrides + tuned, return_hydra_config=True)
-        values = cast(dict[str, Any], OmegaConf.to_container(composed))
-        del values["hydra"]
+    values, choices_made = deepcopy(_compose_presets(tuple(overrides), _preset_files()))
+    with _explained_errors():
         # A preset may itself name a plug-in, or build on one of ours, and then goes by that name.
         named = {group: values[group] for group in GROUPS if ":" in str(values.get(group))}
         if (section := builtin.section_chosen_by(values)) == values.get("algo"):
@@ -58,12 +59,33 @@ def layered(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
             lent = values.pop(section, {})
             keys = getattr(borrower.Config, "__dataclass_fields__", ())
             values[own] = {key: value for key, value in lent.items() if key in keys}
-        values |= {group: composed.hydra.runtime.choices.get(group) for group in GROUPS} | named
+        values |= {group: choices_made.get(group) for group in GROUPS} | named
         if "task" in named:
             values = merge(values, {"env": {"kind": named["task"]}})
         # An inherited section replaces the preset's whole, so that no kwarg leaks in from it.
         layers = merge(values | as_text(inherited or {}), chosen) | named
         return OmegaConf.to_container(OmegaConf.create(layers), resolve=True)
+
+
+@lru_cache(maxsize=64)
+def _compose_presets(
+    overrides: tuple[str, ...], files: tuple[tuple[Path, bytes], ...]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The presets' values, and the choice in each group.
+
+    Hydra is slow, and a sweep asks for the same many times. `files` only keys the cache.
+    """
+    with composing():
+        composed = hydra.compose("config", list(overrides), return_hydra_config=True)
+        if tuned := _tuned_for_task(composed.hydra.runtime.choices):
+            composed = hydra.compose("config", [*overrides, *tuned], return_hydra_config=True)
+        values = cast(dict[str, Any], OmegaConf.to_container(composed))
+    return values, values.pop("hydra")["runtime"]["choices"]
+
+
+def _preset_files() -> tuple[tuple[Path, bytes], ...]:
+    paths = (path for folder in conf_folders() for path in folder.rglob("*.yaml"))
+    return tuple((path, path.read_bytes()) for path in paths if path.is_file())
 
 
 def _with_preset(name: str | None) -> Any:
@@ -106,21 +128,22 @@ def composing() -> Iterator[None]:
     application.
     """
     ConfigStore.instance().store("defaults", defaults(), package="_global_")
-    holder = GlobalHydra.instance()
+    holder, folder = GlobalHydra.instance(), str(conf_folders()[0])
     outer, holder.hydra = holder.hydra, None
     try:
-        with hydra.initialize_config_dir(str(conf_folders()[0]), "tidyrl", version_base="1.3"):
+        with _explained_errors(), hydra.initialize_config_dir(folder, "tidyrl", version_base="1.3"):
             yield
-    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
-        raise UserError(
-            f"Cannot compose the config: {' '.join(str(error).split())[:300]}"
-        ) from None
     finally:
         GlobalHydra.instance().hydra = outer
 
 
-# A config with no values, so that whatever Hydra composes from it is the experiment's.
-_EMPTY = "only_an_experiment"
+@contextmanager
+def _explained_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"Cannot compose the config: {cause}") from None
 
 
 def experiment_values(name: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Holding an exported graph to the torch policy, on real episodes."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import islice
 
 import numpy as np
@@ -16,6 +17,7 @@ from tidyrl.envs.filters.chain import Chain
 from tidyrl.envs.runner import Runner
 from tidyrl.exporters.unity import action_range, to_sensors
 from tidyrl.models.actor import Actor
+from tidyrl.models.heads import TIE, Heads
 from tidyrl.native.routine import Routine
 from tidyrl.runtime.interface import METADATA_KEY
 from tidyrl.runtime.player import Player
@@ -23,6 +25,8 @@ from tidyrl.user_code.plugins import Named
 
 ROWS, STEPS = 4, 200
 TOLERANCE = 1e-4
+# How far two runtimes may differ in a logit, as a share of its size.
+ROUNDING = 4e-6
 
 
 class ParityError(TidyError):
@@ -92,13 +96,25 @@ class _Both:
 @torch.no_grad()
 def _clear_choices(model: Actor, observation: Observation, mask: Array, memory: Array) -> Array:
     """For each row and branch, whether the best choice leads by more than rounding can undo."""
-    distribution, _ = model(*model.tensors(observation, mask, memory))
+    sizes = [np.zeros((len(mask), 1))]
+    with ExitStack() as hooks:
+        for heads in (module for module in model.modules() if isinstance(module, Heads)):
+            hooks.enter_context(
+                heads.linear.register_forward_hook(
+                    lambda *call: sizes.append(call[-1].abs().amax(dim=1, keepdim=True).numpy())
+                )
+            )
+        distribution, _ = model(*model.tensors(observation, mask, memory))
+    # Log-probabilities are differences of logits, and carry the rounding of large ones, such as Q.
+    rounding = ROUNDING * np.max(sizes, axis=0)
     log_probs, slices = distribution.log_probs.numpy(), model.spec.action.slices
     clear = np.ones((len(mask), len(slices)), bool)
     for branch, columns in enumerate(slices):
         behind = log_probs[:, columns].max(axis=1, keepdims=True) - log_probs[:, columns]
-        # An exact tie is clear too: both sides take its lowest index.
-        clear[:, branch] = ~((behind > 0) & (behind < TOLERANCE)).any(axis=1)
+        is_close = behind < np.maximum(TOLERANCE, rounding)
+        # An exact tie of small logits is clear too: both sides take its lowest index.
+        is_exact = (is_close == (behind == 0)).all(axis=1) & (rounding[:, 0] < TIE)
+        clear[:, branch] = (is_close.sum(axis=1) == 1) | is_exact
     return clear
 
 

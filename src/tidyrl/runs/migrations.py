@@ -28,8 +28,8 @@ _ADDED_PARTS = ("extra_losses", "adaptive_lr", "discount", "held_noise", "reward
 
 def training_state(state: State, learner: Any) -> State:
     """A stored state in the form in which this learner keeps its own."""
-    state, episodes = _algorithm_state(state, learner), state["experience"]
-    if "started" not in episodes:  # Format 1 counted the episodes of all rows together.
+    state, episodes = _algorithm_state(state, learner), state.get("experience")
+    if episodes and "started" not in episodes:  # Format 1 counted all rows' episodes together.
         of_each_row = -(-episodes.get("next_episode", 0) // learner.collector.num_envs)
         state["experience"] = episodes | {"started": of_each_row}
     if "learners" in state and "learners" not in learner.checkpointed:  # of several agents

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from helpers import toy, toy_env
@@ -8,6 +10,7 @@ from tidyrl.algorithms.common.collector import Collector
 from tidyrl.core.record import Record
 from tidyrl.core.seeding import episode_seed
 from tidyrl.core.step import Action
+from tidyrl.runs import migrations
 
 
 class Witness:
@@ -79,7 +82,8 @@ def test_a_state_of_format_1_goes_on_with_episodes_that_were_not_played():
     first.collect(Witness(), 1)
     state = first.state_dict() | {"next_episode": 7}
     del state["started"]
-    second.load_state_dict(state)
+    learner = SimpleNamespace(checkpointed=(), collector=second)
+    second.load_state_dict(migrations.training_state({"experience": state}, learner)["experience"])
     second.collect(Witness(), 2)
     assert second.runner.episodes.tolist() == [8, 9]
 
