@@ -3,6 +3,7 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 export ORT_DISABLE_TELEMETRY := 1
+export NO_MKDOCS_2_WARNING := 1
 export DVC_NO_ANALYTICS := 1
 
 unexport PYTHONDONTWRITEBYTECODE

@@ -24,7 +24,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         for link in LINK.findall(CODE_BLOCK.sub("", file.content_string))
     }
     for target in sorted(targets):
-        if _page_of(target).startswith("source/") and (ROOT / target).is_file():
+        if _page_of(target).startswith("source/") and (ROOT / target).exists():
             files.append(File.generated(config, _page_of(target), content=_listing(target)))
     return files
 
@@ -55,5 +55,7 @@ def _page_of(target: str) -> str:
 
 
 def _listing(target: str) -> str:
-    text, language = (ROOT / target).read_text(encoding="utf-8"), Path(target).suffix[1:]
-    return f"---\nsearch: {{exclude: true}}\n---\n# `{target}`\n\n````{language}\n{text}````\n"
+    """A page with a file's text, or with that of each module in a folder."""
+    paths = sorted((ROOT / target).glob("*.py")) or [ROOT / target]
+    blocks = (f"````{path.suffix[1:]}\n{path.read_text(encoding='utf-8')}````\n" for path in paths)
+    return f"---\nsearch: {{exclude: true}}\n---\n# `{target}`\n\n" + "\n".join(blocks)
