@@ -29,14 +29,12 @@ older-cpu: dev
 	.venv/bin/pytest $(OLDER_CPU)
 
 check: lint
-	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow and not slowest'
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
+# Three workers keep two cores busy, since many tests wait for a process or a timeout.
 test:
 	$(MAKE) -j 2 lint older-cpu compile
-	.venv/bin/pytest -n 2 --dist worksteal -m 'not slowest' --durations 15 --deselect $(OLDER_CPU)
-
-test-all: lint
-	.venv/bin/pytest -n 2 --dist worksteal
+	.venv/bin/pytest -n 3 --dist worksteal --durations 15 --deselect $(OLDER_CPU)
 
 docs: dev
 	.venv/bin/mkdocs build

@@ -33,8 +33,28 @@ os.environ |= {
 }
 
 
+# The tests in these folders are about neither a run's model in MLflow nor evaluate's plots.
+ABOUT_TRAINING = (
+    "algorithms",
+    "checkpoints",
+    "compiler",
+    "config",
+    "envs",
+    "provenance",
+    "training",
+)
+
+
+def folder_of(item):
+    return item.path.relative_to(ROOT / "tests").parts[0]
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest go first, so that no core waits for them at the end."""
+    """A test with a project is slow. The longest go first, so that no core waits at the end."""
+    for item in items:
+        if "project" in item.fixturenames and folder_of(item) != "config":
+            item.add_marker("slow")
     longest = (
         "test_tutorial.py",
         "test_release_f92b5ec.py",
@@ -87,7 +107,11 @@ def working_folder(folder, empty_store):
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, capfd, empty_store):
+def project(tmp_path, monkeypatch, capfd, empty_store, request):
+    if folder_of(request.node) in ABOUT_TRAINING and not request.node.get_closest_marker("whole"):
+        monkeypatch.setattr("tidyrl.training.session.Session._log_model", lambda *_: None)
+        monkeypatch.setattr("tidyrl.evaluation.testing.plot_learning", lambda *_: None)
+        monkeypatch.setattr("tidyrl.evaluation.report.plot_scores", lambda *_: None)
     monkeypatch.setattr(logging.root, "handlers", logging.root.handlers.copy())
     monkeypatch.setattr("tidyrl.envs.watch._indices_in_use", set())  # Tests leave envs open.
     level = logging.root.level  # A sweep in this process lets Hydra set up logging.

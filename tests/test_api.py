@@ -12,7 +12,6 @@ import tidyrl
 SETTINGS = dict(each.split("=") for each in TINY)
 
 
-@pytest.mark.slow
 def test_each_command_returns_what_it_wrote(project):
     runs = [tidyrl.train("mine:Guess", [*TINY, f"ppo.lr={lr}", "seed=1"]) for lr in (1e-9, 0.03)]
     comparison = tidyrl.compare(runs)
@@ -38,7 +37,6 @@ def test_a_verdict_is_returned(received):
     assert (bool(result), result.verdict) == (False, "different")
 
 
-@pytest.mark.slow
 def test_a_function_or_a_class_stands_for_its_name(project):
     import parts
 
@@ -65,7 +63,6 @@ def test_a_saved_policy_loads_without_its_run(project):
     assert tidyrl.load("kept").run_id != result.run_id
 
 
-@pytest.mark.slow
 def test_a_run_nests_under_the_active_one_which_stays_active(project, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder.parent}/theirs.db")
     shutil.copy("mlflow.db", "../theirs.db")

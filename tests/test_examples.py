@@ -31,7 +31,6 @@ def test_the_page_shows_the_files():
         assert text == (ROOT / "examples" / name).read_text(), name
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "metric"),
     [
@@ -55,13 +54,11 @@ def test_an_example_runs_by_the_command_in_its_first_line(project, name, metric)
     assert "a resume would lose it" not in project.printed
 
 
-@pytest.mark.slowest
 def test_the_algorithm_learns_cartpole(project):
     follow(project, "a2c.py")
     assert tidyrl.evaluate("run", [*QUICK_EVAL, "eval.episodes=20"]).metrics["return_mean"] > 475
 
 
-@pytest.mark.slowest
 def test_the_study_runs(project):
     Path("study.py").write_text(
         SHOWN["study.py"].replace("range(3)", "range(1)").replace("10_000", "1_000")

@@ -23,8 +23,10 @@ FOLLOWED_BY = {
     "ranks.md": "cluster/test_cluster.py",
 }
 # These install, start the tests themselves, or need a cluster. agents.md's game has its own test.
-NOT_RUN = re.compile(r"pip |make |source |.* env\.id=nim:|.* checkpoint=run |dvc repro build-env")
-
+NOT_RUN = re.compile(
+    r"pip |make |source |tidyrl --version|.* env\.id=nim:|.* checkpoint=run |dvc repro build-env"
+    r"|python -c "
+)
 LOOP = ("train.total_steps=64", "train.validate_every=1e6", "train.validation_episodes=1")
 PPO = ("env.num_envs=2", "ppo.rollout_steps=16", "ppo.epochs=1")
 TASKS = {
@@ -90,7 +92,6 @@ def pages_with(pattern):
     return [page for page in followed if any(re.match(pattern, c) for c in commands(page))]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("page", pages_with("tidyrl "))
 def test_a_pages_tidyrl_commands_run(project, monkeypatch, page):
     printed = follow(page, project, monkeypatch, with_other_programs=False)
@@ -98,7 +99,6 @@ def test_a_pages_tidyrl_commands_run(project, monkeypatch, page):
     assert ("prices.csv" in printed) == (page == "data.md")
 
 
-@pytest.mark.slowest
 @pytest.mark.parametrize("page", pages_with("dvc |mlflow |python "))
 def test_so_do_those_of_other_programs(project, monkeypatch, page):
     if any(line.startswith("dvc") for line in commands(page)):

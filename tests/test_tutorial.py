@@ -8,7 +8,6 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
 from helpers import ROOT, free_port, read_json
 
 from tidyrl.config.yaml_files import read_yaml
@@ -26,7 +25,6 @@ def test_the_page_quotes_the_examples_settings(tmp_path):
     assert flatten(read_yaml(tmp_path / "quoted.yaml")).items() <= whole.items()
 
 
-@pytest.mark.slowest
 def test_the_tutorial(project, monkeypatch):
     Path("tidyrl").mkdir()
     Path("tidyrl/examples").symlink_to(ROOT / "examples")

@@ -20,6 +20,8 @@ from tidyrl.loading.configs import for_training
 from tidyrl.models.determinism import seeded_torch
 from tidyrl.support.state import chunks_named
 
+pytestmark = pytest.mark.whole
+
 EACH = pytest.mark.parametrize("algo", SMALL)
 NEAR_100 = ("task=gym", "env.kwargs.centre=100")
 DQN = (*NEAR_100, "env.id=mine:Guess", *SMALL["dqn"])
@@ -78,7 +80,6 @@ def test_a_minibatch_of_one_is_finite_and_a_loss_that_is_not_names_the_step(proj
 
 
 @EACH
-@pytest.mark.slow
 def test_a_run_is_tracked_proved_evaluated_exported_promoted_and_extended(project, algo):
     summary = project.train(*command(project, algo))
     assert "on any CPU" in project.printed
@@ -123,7 +124,6 @@ def test_a_damaged_piece_costs_only_the_checkpoints_that_name_it(project):
     assert all(path.read_bytes() != b"rot" for path in Path("run/chain/pieces").iterdir())
 
 
-@pytest.mark.slowest
 def test_the_buffer_stays_with_the_runs_folder_unless_it_is_asked_for(project):
     def uploaded(summary):
         return project.mlflow.list_artifacts(summary["run_id"], "train/chain/pieces")
@@ -147,7 +147,6 @@ def test_the_buffer_stays_with_the_runs_folder_unless_it_is_asked_for(project):
 
 
 @EACH
-@pytest.mark.slowest
 def test_kills_at_random_moments_change_nothing(project, algo):
     every = ("train.total_steps=6400", "train.checkpoint_every=64", "train.validate_every=3200")
     arguments, rng = (*command(project, algo), *every), random.Random(0)
@@ -164,7 +163,6 @@ def test_kills_at_random_moments_change_nothing(project, algo):
 
 
 @EACH
-@pytest.mark.slowest
 def test_two_ranks_and_a_sweep_train_the_same_run(project, algo):
     arguments = command(project, algo)
     extension = ("train.resume=run", "train.total_steps=768")

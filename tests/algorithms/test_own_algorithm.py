@@ -13,7 +13,6 @@ GUESS = ("task=gym", "env.id=mine:Guess", *LOOP)
 BANDIT = (*GUESS, "algo=parts:Bandit")
 
 
-@pytest.mark.slow
 def test_its_own_model_resumes_and_is_evaluated_exported_and_loaded(project):
     whole = project.train(*BANDIT, "bandit.lr=2", out="whole")
     Path("crash").touch()
@@ -33,7 +32,6 @@ def test_its_own_model_resumes_and_is_evaluated_exported_and_loaded(project):
     assert exported.act(seen).tolist() == tidyrl.load("run").act(seen).tolist() == [0, 1]
 
 
-@pytest.mark.slowest
 def test_it_is_swept_and_reproduced_and_needs_trust_elsewhere(project, monkeypatch):
     project.run("train", "-m", *BANDIT, "bandit.lr=1e-9,2", "seed=0,1", "out=sweep")
     comparison = tidyrl.compare(project.runs("sweep")[0].info.run_id)

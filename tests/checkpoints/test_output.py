@@ -23,7 +23,6 @@ def write(name, text="mine"):
     Path(name).write_text(text)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["env/bin", "source", "checkpoints", "parent", "best"])
 def test_a_second_run_keeps_what_the_user_has_put_in_its_folders(received, folder):
     write(f"run/{folder}/notes.txt")
@@ -32,7 +31,6 @@ def test_a_second_run_keeps_what_the_user_has_put_in_its_folders(received, folde
     assert contents("run") == before
 
 
-@pytest.mark.slow
 def test_a_run_can_share_the_working_folder(project):
     write("notes.txt")
     project.train(*GUESS, "train.keep_last=4", out=".")
@@ -64,7 +62,6 @@ def test_a_users_file_of_the_same_name_is_never_replaced(received, command, name
     assert contents("shared") == before
 
 
-@pytest.mark.slow
 def test_what_came_from_earlier_weights_goes_with_them(project):
     project.train(*GUESS)
     for command in ("evaluate", "export"):
@@ -80,7 +77,6 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("moves", [0, 1, 30, 150])
-@pytest.mark.slow
 def test_a_run_that_replaces_its_parent_survives_a_kill_while_publishing(
     received, monkeypatch, moves
 ):
@@ -108,7 +104,6 @@ def test_a_run_that_replaces_its_parent_survives_a_kill_while_publishing(
     assert [run.info.status for run in received.runs()] == ["FINISHED"]
 
 
-@pytest.mark.slow
 def test_two_commands_cannot_write_to_one_folder(received):
     Path("hold").touch()
     process = received.start("train", *GUESS, "seed=5", "out=both")
@@ -137,7 +132,6 @@ def test_a_read_only_folder_is_a_short_error(received, command):
         assert "Permission denied" in received.refused(*arguments)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", [*COMMANDS, "init", "compare"])
 def test_a_full_disk_is_a_short_error_and_keeps_the_earlier_files(received, command):
     arguments = writing_to("kept", command, received)
@@ -153,7 +147,6 @@ def test_a_full_disk_is_a_short_error_and_keeps_the_earlier_files(received, comm
     assert contents("kept") == before
 
 
-@pytest.mark.slow
 def test_a_tilde_is_the_home_folder(received, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     received.run("train", *GUESS, "out='~/quoted'")
@@ -165,7 +158,6 @@ def test_a_tilde_is_the_home_folder(received, monkeypatch, tmp_path):
     assert not Path("~").exists()
 
 
-@pytest.mark.slow
 def test_outputs_that_dvc_has_made_read_only_can_be_built_on_and_replaced(received):
     """Its hardlink and symlink caches do that."""
     with without_root():

@@ -21,7 +21,6 @@ from tidyrl.envs.vacuum.maps import format_map
 LEARNS = ("ppo.lr=0.02", "ppo.epochs=8")
 
 
-@pytest.mark.slow
 def test_training_logs_params_curves_and_a_model_that_loads(project):
     import mlflow
 
@@ -51,7 +50,6 @@ def test_training_logs_params_curves_and_a_model_that_loads(project):
     assert model.predict(example)["discrete_actions"][:, 0] == expected
 
 
-@pytest.mark.slowest
 def test_a_terminal_gets_a_progress_bar(project):
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
@@ -67,7 +65,6 @@ def test_a_terminal_gets_a_progress_bar(project):
     assert b"step 64 of" not in shown
 
 
-@pytest.mark.slow
 def test_evaluation_reports_on_a_users_maps_beside_the_baselines(project):
     summary = project.train(*VACUUM)
     Path("=flat.txt").write_text(format_map(generate_split("test", 1)[0]))
@@ -106,7 +103,6 @@ def test_evaluation_reports_on_a_users_maps_beside_the_baselines(project):
     )
 
 
-@pytest.mark.slow
 def test_the_normaliser_is_saved_and_evaluation_can_shift_the_env_or_swap_the_policy(project):
     project.train(*toy("Guess", *LEARNS, "env.kwargs.centre=100"))
 
@@ -123,7 +119,6 @@ def test_the_normaliser_is_saved_and_evaluation_can_shift_the_env_or_swap_the_po
     assert "was trained on" in project.refused("evaluate", "checkpoint=run", "env.kwargs.size=2")
 
 
-@pytest.mark.slow
 def test_info_metrics_pick_the_best_checkpoint_and_stop_early(project):
     success = toy(
         "Guess",
@@ -155,7 +150,6 @@ def test_an_encoder_that_cannot_be_exported_still_trains(project):
     assert "model.encoder cannot be exported" in project.refused("export", "checkpoint=run")
 
 
-@pytest.mark.slow
 def test_the_example_env_learns_with_the_gym_defaults(project):
     shutil.copy(ROOT / "examples/masked_maze.py", ".")
     summary = project.train(
@@ -182,7 +176,6 @@ def test_mistakes_about_the_env_are_refused(project, argument, message):
     assert message in project.refused("train", *CARTPOLE, argument)
 
 
-@pytest.mark.slow
 def test_python_trains_a_factory_that_no_module_defines(project):
     class Local(gymnasium.Wrapper):
         pass
@@ -199,7 +192,6 @@ def test_python_trains_a_factory_that_no_module_defines(project):
     assert "not comparable" in project.run("reproduce", str(result.out), code=3)
 
 
-@pytest.mark.slow
 def test_python_records_an_importable_factory_by_name(project):
     import mine
 

@@ -23,7 +23,6 @@ def stored_trials():
     return optuna.load_study(study_name=name, storage=storage).trials
 
 
-@pytest.mark.slow
 def test_a_search_stops_poor_trials_reports_fresh_seeds_and_writes_a_preset(project):
     space = ("ppo.lr=1e-9,1e-8,0.02,0.03", "seed=0,1", "hydra.sweeper.finalists=1")
     fixed = (*GUESS, "hydra.sweeper.final_seeds=2", "experiment=idle")
@@ -56,7 +55,6 @@ def test_a_search_stops_poor_trials_reports_fresh_seeds_and_writes_a_preset(proj
     assert preset == read_json(final)["config"] | {"experiment": found["experiment"]}
 
 
-@pytest.mark.slow
 def test_train_best_by_sets_the_direction_and_a_failed_trial_ranks_last(project):
     space = ("ppo.lr=-1,1e-9,0.03", "train.best_by=-return", "hydra.sweeper.direction=maximize")
     text = project.run(*SEARCH, *FEW, *GUESS, *space, code=1)
@@ -65,7 +63,6 @@ def test_train_best_by_sets_the_direction_and_a_failed_trial_ranks_last(project)
     assert sorted(str(row["overrides"]) for row in finals) == ["{'ppo.lr': 1e-09}", "{}"]
 
 
-@pytest.mark.slow
 def test_a_killed_search_carries_on_and_takes_more_trials(project):
     command = (*SEARCH, *FEW, *GUESS, "ppo.lr=tag(log,interval(1e-4,1e-1))")
     command += ("hydra.sweeper.rungs=[0.75]",)

@@ -41,7 +41,6 @@ def children(project):
     return parent.info.run_id, {run.info.run_name: run for run in runs}
 
 
-@pytest.mark.slow
 def test_a_sweep_is_trained_evaluated_and_compared(project):
     project.run("train", "-m", *GUESS, "ppo.lr=1e-9,0.02", "seed=0,1,2")
     sweep, jobs = children(project)
@@ -89,7 +88,6 @@ def test_a_sweep_is_trained_evaluated_and_compared(project):
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-@pytest.mark.slow
 def test_a_sweeps_folder_has_its_failures_and_its_tests_and_no_ranking_across_problems(project):
     fixed = [each for each in GUESS if "env.id" not in each]
     command = ("train", "-m", *fixed, "env.id=mine:Guess,mine:Counter,mine:Stuck", "out=sweep")
@@ -112,7 +110,6 @@ def test_a_sweeps_folder_has_its_failures_and_its_tests_and_no_ranking_across_pr
     assert "on mine:Counter is missing: its folder is gone" in project.run("compare", "sweep")
 
 
-@pytest.mark.slowest
 def test_a_failed_job_is_listed_and_a_rerun_resumes_it_and_skips_the_rest(project):
     # Only the longer job gets far enough to crash.
     command = (
@@ -138,7 +135,6 @@ def test_a_mistake_that_all_jobs_share_is_refused_at_once(project):
     assert "takes no comma" in project.refused("train", "-m", "ppo.lr=0,001")
 
 
-@pytest.mark.slowest
 def test_parallel_jobs_share_a_new_store(project):
     Path("mlflow.db").unlink()
     process = project.start(
@@ -148,7 +144,6 @@ def test_parallel_jobs_share_a_new_store(project):
     assert [run.info.status for run in children(project)[1].values()] == ["FINISHED"] * 4
 
 
-@pytest.mark.slowest
 def test_jobs_that_race_to_create_the_store_meet_in_one_experiment(project):
     Path("mlflow.db").unlink()
     script = (
@@ -160,7 +155,6 @@ def test_jobs_that_race_to_create_the_store_meet_in_one_experiment(project):
     assert len(project.runs()) == 8
 
 
-@pytest.mark.slowest
 def test_a_job_that_submitit_preempts_checkpoints_requeues_and_ends_the_same(project):
     Path("hold").touch()
     process = project.start("train", "-m", *GUESS, "hydra/launcher=submitit_local")
@@ -181,7 +175,6 @@ def test_a_job_that_submitit_preempts_checkpoints_requeues_and_ends_the_same(pro
     )
 
 
-@pytest.mark.slowest
 def test_a_sweep_whose_folder_was_deleted_gets_its_files_back(project):
     command = ("train", "-m", *GUESS, "seed=0,1", "out=sweep")
     project.run(*command)
@@ -194,7 +187,6 @@ def test_a_sweep_whose_folder_was_deleted_gets_its_files_back(project):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.slowest
 def test_the_workers_of_a_killed_sweep_stop(project, stop):
     endless = [each for each in GUESS if not each.startswith(("train.total", "train.validate"))]
     endless += ["train.total_steps=1e9", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]

@@ -64,7 +64,6 @@ def test_a_game_that_ends_on_the_press_after_a_lost_life_is_not_stepped_again():
     assert (reward, terminated, info["life_lost"]) == (6, True, True)
 
 
-@pytest.mark.slowest
 def test_pong_resumes_exactly_and_exports(project):
     pong = (
         "task=atari",

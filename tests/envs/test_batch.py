@@ -28,7 +28,6 @@ def test_the_example_has_the_physics_of_gymnasiums_cartpole(monkeypatch):
             assert (step.reward[0], step.terminated[0]) == (reward, ended)
 
 
-@pytest.mark.slow
 def test_the_example_trains_is_proved_and_exports(project):
     shutil.copy(ROOT / "examples/batch_cartpole.py", ".")
     project.train(*CARTPOLE, "env.id=batch_cartpole:CartPole")

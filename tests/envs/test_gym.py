@@ -29,6 +29,7 @@ def learn_a_little(env, **model):
 
 @pytest.mark.parametrize("memory", ["none", "gru", "lstm"])
 @pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.slow
 def test_every_space_trains_with_masks_and_memory(action, memory):
     for observation in OBSERVATIONS:
         learn_a_little(

@@ -81,7 +81,6 @@ def test_check_says_what_a_run_would_meet(project):
     assert not list(Path().glob("outputs"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SeedsNumpy", "SeedsNothing"])
 def test_global_generators_give_one_result_however_it_is_run(project, name):
     whole = project.train(*habit(name), CRASHES, "env.workers=2", out="whole")
@@ -100,7 +99,6 @@ def test_each_row_has_its_own_draws_and_the_callers_are_left_alone(project):
     assert np.random.random() == np.random.RandomState(1).random()
 
 
-@pytest.mark.slow
 def test_copies_that_share_state_train_as_if_they_did_not(project):
     apart = project.train(*habit("SharedTable"), *LEARNS, "env.num_envs=2")
     plain = project.train(*habit("Coin"), *LEARNS, "env.num_envs=2", out="plain")
@@ -108,7 +106,6 @@ def test_copies_that_share_state_train_as_if_they_did_not(project):
     assert score() == 6
 
 
-@pytest.mark.slow
 def test_with_one_env_no_second_copy_is_ever_alive(project):
     one = (*LEARNS, "seed=1", "env.num_envs=1", f"env.kwargs.ports=[{free_port()}]")
     summary = resumed(project, *habit("OwnsPort"), *one)
@@ -121,7 +118,6 @@ def test_with_one_env_no_second_copy_is_ever_alive(project):
     assert tidyrl.reproduce("run")
 
 
-@pytest.mark.slow
 def test_more_copies_need_a_port_each(project):
     ports = f"env.kwargs.ports={list({free_port() for _ in range(12)})}"
     message = project.refused("train", *habit("OwnsPort"), ports)
@@ -130,7 +126,6 @@ def test_more_copies_need_a_port_each(project):
     project.train(*habit("OwnsPort"), ports, "env.kwargs.by_index=true", phases)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["exit", "error", "kill"])
 def test_an_envs_processes_never_outlive_the_run(project, ending):
     settings = habit("HasReferee", f"env.workers={0 if ending == 'kill' else 2}")
@@ -176,7 +171,6 @@ print(child.exitcode)
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "-15\n"
 
 
-@pytest.mark.slowest
 def test_a_process_is_ended_with_its_copy_unless_later_copies_need_it(project):
     def referees():
         pids = {int(path.name.split("-")[1]) for path in Path().glob("referee-*")}
@@ -232,7 +226,6 @@ def test_values_that_lose_nothing_are_accepted(project):
     assert habits_of("Misnumbered", kwargs={"only_at_the_end": True}) == EnvTraits(precise={})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "best"), [("TwoGoals", 9), ("Talks", 6)])
 def test_the_remedy_that_is_printed_works(project, name, best):
     remedy = shlex.split(project.refused("train", *habit(name)).rpartition(": ")[2])
@@ -241,7 +234,6 @@ def test_the_remedy_that_is_printed_works(project, name, best):
         assert tidyrl.load("run").act({"coin": [1.0], "mission": "guess"}) == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "workers", "said"),
     [
@@ -255,7 +247,6 @@ def test_a_hang_or_a_death_is_reported_with_its_row_and_step(project, how, worke
     assert f"At step 80, {said}" in project.run("train", *settings, code=1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "best"),
     [
@@ -276,7 +267,6 @@ def test_stacked_colour_frames_and_whole_number_actions_are_learnt_and_exported(
     assert tidyrl.export("run").files
 
 
-@pytest.mark.slow
 def test_weights_that_read_four_axes_as_a_vector_keep_doing_so(project, monkeypatch):
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr("tidyrl.envs.gym.spaces._is_image", lambda space: False)
@@ -334,7 +324,6 @@ def test_no_transition_of_a_vector_env_crosses_episodes(project, source, mode):
     assert not rollout.batch(np.ones((40, 3))).advantage[~real.ravel()].any()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_vector_env_learns_and_is_proved_where_it_can_be_replayed(project, mode):
     plain = project.train(*habit("Coin"), *LEARNS, CRASHES, out="plain")

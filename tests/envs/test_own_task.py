@@ -10,7 +10,6 @@ import tidyrl
 GUESSING = ("task=parts:Guessing", *TINY)
 
 
-@pytest.mark.slow
 def test_a_task_has_its_own_settings_score_and_baselines(project):
     settings = (*GUESSING, "env.centre=3", "train.phases=[{step:128,env:{centre:4}}]")
     whole = project.train(*settings, out="whole")
@@ -65,7 +64,6 @@ def test_phases_reach_a_batch_env(project):
     assert list(curves("run")["episode/return"].values()) == [8] * 4 + [16] * 4
 
 
-@pytest.mark.slow
 def test_a_resume_is_exact_in_the_middle_of_a_change_of_phase(project):
     project.resumes_exactly(
         "train.phases=[{step:250,env:{max_episode_steps:5}}]", "train.callbacks=[parts:Crashes]"

@@ -40,7 +40,6 @@ class Quiet(Callback):
 """
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(os.cpu_count() < 2, reason="it needs a second core")
 def test_a_slow_env_gets_a_worker_unless_that_is_ruled_out(project, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")

@@ -57,7 +57,6 @@ def test_a_lead_within_the_noise_is_called_that():
     assert "cannot tell" in Difference.between(np.ones(1), np.zeros(1)).in_words("a", "b", "x")
 
 
-@pytest.mark.slow
 def test_old_weights_play_in_todays_code_data_and_settings(project):
     Path("prize.txt").write_text("1")
     Path("net.py").write_text(

@@ -19,7 +19,6 @@ from tidyrl.models.config import ModelConfig
 SHELF = ("task=gym", "env.id=pitfalls:Shelf", "env.metrics=[level,colour]", "model.encoder=mlp")
 
 
-@pytest.mark.slow
 def test_a_policy_is_shown_beside_its_rule(project):
     np.savetxt("stocks.txt", np.linspace(0, 5, 12))
     required = ("env.kwargs.stocks=stocks.txt", "train.require=['level>=4.9']")

@@ -37,7 +37,6 @@ AILMENTS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("words", AILMENTS)
 def test_a_poor_run_says_why_and_what_mends_it(project, words):
     env, settings, mended = AILMENTS[words]

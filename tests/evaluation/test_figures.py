@@ -26,7 +26,6 @@ def test_a_function_acts_in_the_envs_own_units_and_is_not_the_checkpoints_result
     assert not {"mlflow.parentRunId", "tidyrl.test_split"} & logged.data.tags.keys()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", [(), ("env.kwargs.prices={0:5,1:5}",), ("env.kwargs.prices.0=5",)]
 )
@@ -68,7 +67,6 @@ def test_search_plays_whole_episodes_whatever_stagger_says(project):
     assert {point.value for point in lengths} == {20}
 
 
-@pytest.mark.slow
 def test_an_extension_can_drop_phases(project):
     phases = "train.phases=[{step:64,env:{max_step:30}},{step:128,env:{max_step:20}}]"
     project.train(*VACUUM, phases, out="parent")

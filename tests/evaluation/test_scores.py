@@ -65,7 +65,6 @@ def test_an_own_reward_that_only_good_play_finds_takes_over(project):
 FERRY = ("env.metrics=[minutes,sank]", "train.best_by=-minutes", "train.validation_episodes=16")
 
 
-@pytest.mark.slow
 def test_a_policy_that_gives_no_number_ranks_last_everywhere(project):
     project.train(*pitfall("Ferry", *FERRY), out="crosses")
     sinks = project.train(*pitfall("Ferry", *FERRY, "env.kwargs.fare=-1", "seed=1"), out="sinks")
@@ -82,7 +81,6 @@ def test_a_policy_that_gives_no_number_ranks_last_everywhere(project):
     assert [row["group"] for row in ranked] == ["default", "env.kwargs.fare=-1"]
 
 
-@pytest.mark.slow
 def test_to_lack_a_number_now_and_then_loses_to_any_number(project):
     quick = ("env.kwargs.minutes=5", "env.kwargs.leak=0.3")
     leaky = project.train(*pitfall("Ferry", *FERRY, *quick), out="leaky")
@@ -141,7 +139,6 @@ def test_files_keep_a_tiny_score_whole_and_the_card_prints_a_large_one_plainly(p
     assert "**-29,823**" in project.mlflow.get_model_version("dear", "1").description
 
 
-@pytest.mark.slow
 def test_a_smaller_evaluation_does_not_displace_a_fuller_one(project):
     run_id = project.train(*toy("Guess"), "ppo.lr=1e-6")["run_id"]
     full, small = metrics_of("run", "eval.episodes=30"), metrics_of("run", "eval.episodes=1")
@@ -153,7 +150,6 @@ def test_a_smaller_evaluation_does_not_displace_a_fuller_one(project):
     assert "on 30 test episodes" in project.mlflow.get_model_version("guess", "1").description
 
 
-@pytest.mark.slow
 def test_dvc_plots_only_the_returns_that_there_were(project):
     project.run("init", ".")
     set_params(*toy("Counter", "env.kwargs.length=40"))

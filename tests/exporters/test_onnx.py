@@ -176,7 +176,6 @@ def test_unity_onnx_meets_the_ml_agents_contract():
     )
 
 
-@pytest.mark.slow
 def test_an_export_names_its_run_warns_of_wrappers_and_refuses_a_users_filter(project):
     summary = project.train(*toy("Guess", "env.wrappers=[FlattenObservation]"))
     assert "not part of the export" in project.run(
@@ -208,7 +207,6 @@ def test_an_export_names_its_run_warns_of_wrappers_and_refuses_a_users_filter(pr
     assert not Path("refused").exists()
 
 
-@pytest.mark.slowest
 def test_a_registered_model_is_served_with_the_same_actions(project, monkeypatch):
     project.train(
         *toy(

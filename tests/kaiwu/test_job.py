@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 from helpers import ARENA, read_json, shell, without_numba
 
@@ -65,7 +64,6 @@ def scores(model):
     return play(VacuumEnv(VacuumConfig(max_step=STEPS), maps, 32, "validation"), model, 64)["score"]
 
 
-@pytest.mark.slow
 def test_the_package_gets_through_a_training_job_and_plays_as_well_after_it(project):
     project.train(*TRAINED.split())
     project.run("export", "checkpoint=run", "export.formats=[kaiwu]", "out=.")

@@ -77,7 +77,6 @@ def test_the_simulator_speaks_the_protocol():
     assert to_sights(last)[0] == env.games.sight[0]
 
 
-@pytest.mark.slow
 def test_the_folder_plays_as_its_checkpoint_and_has_every_method(project):
     summary = project.train(*VACUUM, "model.memory=gru", "model.memory_size=8", "ppo.gamma=null")
     project.run("export", "checkpoint=run", "export.formats=[kaiwu]", "out=.")
@@ -125,7 +124,6 @@ def test_a_critic_of_standardised_values_is_refused():
         ("pass", "Over 2 test episodes"),
     ],
 )
-@pytest.mark.slow
 def test_a_teams_own_agent_is_played_and_its_faults_are_reported_with_their_step(
     project, fault, report
 ):
@@ -145,7 +143,6 @@ class Agent(BaseAgent):
     assert report in project.run("arena", "team", *SMALL, "--timeout=2", code=int(fault != "pass"))
 
 
-@pytest.mark.slow
 def test_an_agent_that_would_fail_on_the_platform_is_told_so(project):
     Path("team/agent_ppo").mkdir(parents=True)
     Path("team/agent_ppo/agent.py").write_text(

@@ -75,7 +75,6 @@ def test_a_package_that_cannot_be_followed_is_refused_with_the_cause(tmp_path, c
         read_manifest(download(tmp_path, **changed))
 
 
-@pytest.mark.slow
 def test_the_arena_plays_a_download_with_its_trained_weights_and_says_so(project):
     download(Path("team"))
     for file, action in (("ckpt/model.ckpt-30.pkl", 0.0), ("agent_diy/ckpt/model.ckpt-7.pkl", 9.0)):

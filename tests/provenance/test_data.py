@@ -155,7 +155,6 @@ def test_a_mistake_is_named_before_training(project, setting, cause):
     assert cause in project.refused("train", *toy("Guess"), setting)
 
 
-@pytest.mark.slow
 def test_each_split_has_its_own_arguments(project):
     own = ("env.kwargs.length=2", "env.validation.kwargs.length=3", "env.test.kwargs.length=5")
     project.train(*toy("Counter"), *own)

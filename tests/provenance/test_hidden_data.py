@@ -104,7 +104,6 @@ def test_an_update_that_is_still_in_the_wal_is_an_edit_and_moving_it_in_is_none(
     assert before != after == stamp(project, "env.kwargs.place=p.db")
 
 
-@pytest.mark.slow
 def test_a_change_that_no_file_shows_is_found_by_the_episodes(project, monkeypatch):
     write_reader("os.environ['PRIZE']")
     monkeypatch.setenv("PRIZE", "1")
@@ -144,7 +143,6 @@ def test_a_stopped_run_goes_on_only_with_the_late_file_that_it_had(project, priz
     assert len(project.unfinished_checkpoints()) == (0 if prize == 1 else 2)
 
 
-@pytest.mark.slow
 def test_dvc_trains_again_after_an_edit_to_a_late_file_and_only_then(project):
     project.run("init", ".")
     write_reader(late=LATE), write_prize("late.txt", 1), set_params(*ENV)

@@ -50,7 +50,6 @@ def test_one_env_keeps_its_own_state_through_validations(project):
     assert set(curves("run")["validation/page"].values()) == {0.5}
 
 
-@pytest.mark.slow
 def test_a_plugin_that_draws_without_a_seed_is_not_called_different(project):
     Path("jitter.py").write_text("import random\ndef factor(progress): return random.random()\n")
     project.train(*toy("Guess"), "ppo.lr_schedule=jitter:factor", "train.total_steps=128")
@@ -83,7 +82,6 @@ def cache_a_stale_helper():
     assert shell("python -c 'import game; print(game.pay(1.0))'").strip() == "1.0"
 
 
-@pytest.mark.slow
 def test_a_cached_function_runs_its_helper_as_that_is_now(project):
     cache_a_stale_helper()
     summary = project.train("task=gym", "env.id=game:Env", *TINY, "env.workers=1")
@@ -92,7 +90,6 @@ def test_a_cached_function_runs_its_helper_as_that_is_now(project):
     assert tidyrl.reproduce("run")
 
 
-@pytest.mark.slow
 def test_so_it_does_if_it_was_called_before_tidyrl(project):
     cache_a_stale_helper()
     Path("script.py").write_text(
@@ -118,7 +115,6 @@ child.join()
 """
 
 
-@pytest.mark.slow
 def test_a_fork_after_training_trains_rightly_or_names_spawn(project):
     Path("script.py").write_text(FORKING)
     settings = " ".join(f"'{each}'" for each in SMALL["dqn"])
@@ -143,7 +139,6 @@ class Damage(Callback):
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stops", [False, True])
 def test_a_piece_that_is_damaged_during_training_is_written_again(project, stops):
     Path("damage.py").write_text(DAMAGE)

@@ -36,7 +36,6 @@ def test_training_is_stamped_only_with_what_it_uses(project):
     assert not libraries & {"mlflow", "onnx", "matplotlib", "dvc", "hydra-core", "rich", "scipy"}
 
 
-@pytest.mark.slowest
 def test_an_edit_or_an_upgrade_restamps_only_the_stages_that_it_reaches(project, monkeypatch):
     site = project.folder.parent / "site-packages"
     shutil.copytree(ROOT / "src/tidyrl", site / "tidyrl", ignore=shutil.ignore_patterns("*.pyc"))
@@ -70,7 +69,6 @@ def test_an_edit_or_an_upgrade_restamps_only_the_stages_that_it_reaches(project,
     assert "train" in restamped_by(upgraded=["gymnasium"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -47,7 +47,6 @@ def test_a_module_that_is_imported_by_name_is_recorded(project, prize, arguments
     assert "differs from the code here: rules.py" in project.refused("evaluate", "checkpoint=run")
 
 
-@pytest.mark.slow
 def test_a_module_on_a_path_that_the_env_adds_is_recorded_and_reproduced(project):
     top = "sys.path.insert(0, 'lib'); import rules"
     assert train(project, "rules.PRIZE", top=top, rules="lib/rules.py")["unprovable"] is None
@@ -63,7 +62,6 @@ def test_a_file_that_is_run_without_an_import_is_doubted_before_training(project
     assert "cannot be proved: game.py runs other code through run_path" in capfd.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_module_edited_after_its_import_cannot_be_proved_until_it_is_reloaded(project, capfd):
     import mine
 

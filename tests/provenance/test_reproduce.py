@@ -50,7 +50,6 @@ def test_the_record_says_what_the_run_was_made_from(project):
     } <= in_mlflow
 
 
-@pytest.mark.slow
 def test_a_run_is_identical_from_its_folder_alone_after_everything_was_edited(project):
     project.train(*GUESS)
     Path("params.yaml").write_text("seed: 9\nppo: {lr: 0.3}\n")
@@ -62,7 +61,6 @@ def test_a_run_is_identical_from_its_folder_alone_after_everything_was_edited(pr
     )
 
 
-@pytest.mark.slow
 def test_an_edit_to_the_library_needs_trust_to_reproduce_but_not_to_evaluate(project, tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "next/src")
     shutil.copytree(ROOT / "conf", tmp_path / "next/conf")
@@ -78,7 +76,6 @@ def test_an_edit_to_the_library_needs_trust_to_reproduce_but_not_to_evaluate(pro
     project.run("evaluate", "checkpoint=run", *QUICK_EVAL)
 
 
-@pytest.mark.slow
 def test_the_vacuum_reproduces_from_its_recorded_maps(project):
     summary = project.train(*VACUUM)
     assert "identical: 4 of 4" in project.run("reproduce", summary["run_id"])
@@ -86,7 +83,6 @@ def test_the_vacuum_reproduces_from_its_recorded_maps(project):
     assert "different: env/train.npz does not match" in project.run("reproduce", "run", code=1)
 
 
-@pytest.mark.slow
 def test_a_tampered_record_is_different_from_the_first_step_that_it_affects(project):
     project.train(*GUESS, "train.keep_last=1", "train.keep_mb=0", "train.checkpoint_every=64")
     edit_json(
@@ -95,7 +91,6 @@ def test_a_tampered_record_is_different_from_the_first_step_that_it_affects(proj
     assert "first checkpoint that differs is at step 192" in project.run("reproduce", "run", code=1)
 
 
-@pytest.mark.slow
 def test_tampered_weights_are_different(project):
     project.train(*GUESS)
     project.train(*GUESS, "seed=1", out="other")
@@ -105,7 +100,6 @@ def test_tampered_weights_are_different(project):
     assert "are not the record's" in project.run("reproduce", "run", code=1)
 
 
-@pytest.mark.slow
 def test_other_bytes_under_another_fingerprint_are_not_comparable(project):
     project.train(*GUESS)
     edit_json(
@@ -126,7 +120,6 @@ def test_other_bytes_under_another_fingerprint_are_not_comparable(project):
 @pytest.mark.parametrize(
     ("relation", "first_step", "lr"), [("resume", 512, 0.0005), ("init_from", 0, 0.001)]
 )
-@pytest.mark.slow
 def test_a_child_run_records_its_parent_and_reproduces_without_it(
     project, relation, first_step, lr
 ):
@@ -148,7 +141,6 @@ def test_a_child_run_records_its_parent_and_reproduces_without_it(
     assert "identical" in project.run("reproduce", "run")
 
 
-@pytest.mark.slow
 def test_a_parent_that_does_not_fit_is_refused(project):
     project.train(*GUESS)
     assert "already at step 512" in project.refused("train", "train.resume=run")
@@ -158,7 +150,6 @@ def test_a_parent_that_does_not_fit_is_refused(project):
     assert "do not fit" in project.refused("train", "train.init_from=run", "model.hidden=[3]")
 
 
-@pytest.mark.slow
 def test_weights_stay_with_the_source_that_they_were_trained_on(project):
     project.train(*GUESS)
     project.run("evaluate", "checkpoint=run", *QUICK_EVAL, "out=before")

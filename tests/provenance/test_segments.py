@@ -51,7 +51,6 @@ def test_jobs_cover_the_whole_chain_in_about_equal_shares(jobs):
     assert [each.steps for each in shares] == [300 // min(jobs, 30)] * min(jobs, 30)
 
 
-@pytest.mark.slow
 def test_one_forged_stretch_fails_the_full_check_and_just_the_samples_that_draw_it(project):
     update, calls = ppo.PPO.update, iter(range(99))
 
@@ -70,7 +69,6 @@ def test_one_forged_stretch_fails_the_full_check_and_just_the_samples_that_draw_
     assert "The learner was first to differ, at step 256, in its weights" in printed
 
 
-@pytest.mark.slow
 def test_a_sample_says_what_it_shows_is_logged_and_leaves_the_folder_alone(received):
     before = contents("run")
     printed = received.run("reproduce", "run", "--sample=1")
@@ -93,7 +91,6 @@ def test_no_store_is_made_inside_the_runs_folder(received, monkeypatch):
     assert contents(".") == before
 
 
-@pytest.mark.slow
 def test_an_env_that_rounds_otherwise_is_named_with_its_step(project, monkeypatch):
     Path("drifting.py").write_text(DRIFTING)
     project.train(*toy("Guess"), "env.id=drifting:Drifting")
@@ -105,7 +102,6 @@ def test_an_env_that_rounds_otherwise_is_named_with_its_step(project, monkeypatc
     assert "cpu_vendor: recorded Other" in printed
 
 
-@pytest.mark.slowest
 def test_an_honest_run_whose_callback_keeps_state_aside_is_not_called_different(project):
     Path("aside.py").write_text(
         "from tidyrl.extend import Callback\n"

@@ -65,7 +65,6 @@ def test_an_optimisers_state_with_new_hashes_is_different(received):
     assert "the state in checkpoints/step-" in received.run("reproduce", "run", code=1)
 
 
-@pytest.mark.slow
 def test_curves_that_were_changed_everywhere_are_different(received):
     def change(history):
         for row in history["curves"]:
@@ -83,7 +82,6 @@ def test_curves_that_were_changed_everywhere_are_different(received):
     assert "is not what training gives" in received.run("reproduce", "run", code=1)
 
 
-@pytest.mark.slow
 def test_timings_and_line_ends_may_differ_and_all_that_was_not_checked_is_listed(received):
     edit_column("run/curves.csv", "speed/steps_per_s")
     edit_json("run/summary.json", lambda summary: summary.update(steps_per_s=1e9))

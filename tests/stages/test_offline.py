@@ -111,7 +111,6 @@ def test_minari_logs_train_with_no_env_or_beside_one_and_ppo_goes_on(project):
         assert json.loads(Path("ppo/record.json").read_text())["parent"]["relation"] == "init_from"
 
 
-@pytest.mark.slow
 def test_the_page_goes_from_a_csv_file_to_an_export(project):
     page = (ROOT / "docs/logs.md").read_text()
     shutil.copytree(ROOT / "examples", "examples")

@@ -23,7 +23,6 @@ def champion(project):
     return project.mlflow.get_model_version_by_alias("trader", "champion")
 
 
-@pytest.mark.slow
 def test_the_alias_goes_to_whoever_is_better_in_todays_data(project):
     for name, prize in (("old", "1"), ("new", "-1")):
         Path("prize.txt").write_text(prize)
@@ -60,7 +59,6 @@ def test_the_alias_goes_to_whoever_is_better_in_todays_data(project):
     assert tidyrl.promote("models:/trader/1", "trader", [FEW]).model_uri == "models:/trader/3"
 
 
-@pytest.mark.slow
 def test_lower_is_better_where_the_run_says_so(project):
     for name, lr in (("right", 0.03), ("idle", 1e-9)):
         project.train(
@@ -76,7 +74,6 @@ def test_lower_is_better_where_the_run_says_so(project):
     assert not tidyrl.promote("right", "trader", [FEW])
 
 
-@pytest.mark.slow
 def test_the_name_keeps_its_terms_and_a_rule_is_its_first_holder(received):
     def promote(ref, *more, code):
         return received.run("promote", ref, "--name=trader", "out=p", *more, code=code)
@@ -102,7 +99,6 @@ def test_the_name_keeps_its_terms_and_a_rule_is_its_first_holder(received):
     assert "by a margin of 1" in promote("other", FEW, code=3)
 
 
-@pytest.mark.slow
 def test_a_promotion_that_is_overtaken_meets_the_new_holder(received, monkeypatch):
     take = Succession.take
 
@@ -128,7 +124,6 @@ def test_a_version_from_mlflows_own_button_is_a_ref(received):
     assert tidyrl.load("models:/clicked/1").weights_sha256 == tidyrl.load("run").weights_sha256
 
 
-@pytest.mark.slow
 def test_a_registered_model_is_a_ref_everywhere(received):
     received.run("evaluate", "checkpoint=run", *QUICK_EVAL, "eval.baselines=[mine:perfect_guess]")
     received.run("export", "checkpoint=run", "export.register=trader")

@@ -19,7 +19,6 @@ def test_folders_are_compared_without_a_store(received):
     assert not list(Path().glob("mlflow.db*"))
 
 
-@pytest.mark.slow
 def test_pick_keeps_the_best_seed_and_reports_the_spread(received):
     summaries = [read_json(f"{name}/summary.json") for name in ("run", "other")]
     scores = [each["best"]["objective"] for each in summaries]
@@ -34,7 +33,6 @@ def test_pick_keeps_the_best_seed_and_reports_the_spread(received):
     assert "in ppo.lr" in received.refused("pick", "run", "third", "--out=chosen")
 
 
-@pytest.mark.slow
 def test_a_pulled_run_is_rebuilt_once_with_its_curves(received):
     Path("artifacts").mkdir()
     shutil.move("run", "artifacts/train")

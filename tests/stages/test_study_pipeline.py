@@ -38,7 +38,6 @@ def rows(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
-@pytest.mark.slow
 def test_a_study_trains_only_what_is_new_and_is_proved_from_a_clone(project, tmp_path, monkeypatch):
     assert all(line in PAGE for line in ("init my-study --study", "dvc repro", "reproduce ."))
     project.run("init", ".", "--study", "--env=mine:Guess", "--seeds=1")
@@ -83,7 +82,6 @@ def test_a_study_trains_only_what_is_new_and_is_proved_from_a_clone(project, tmp
             assert "different: " in project.run("reproduce", ".", code=1)
 
 
-@pytest.mark.slow
 def test_a_sweeps_edited_cell_forged_test_and_dropped_run_are_caught(project, tmp_path):
     project.run("train", "-m", *toy("Guess"), "seed=0,1", "out=sweep")
     project.run("evaluate", "checkpoint=sweep", *QUICK_EVAL)

@@ -36,7 +36,6 @@ def shelf(stock=1.0, colour=0, label=LABEL):
     return {"stock": [[stock]], "about": {"colour": [colour], "label": label}}
 
 
-@pytest.mark.slow
 def test_it_refuses_and_flags_what_the_runtime_does_and_needs_no_tidyrl(project):
     project.train(*SHELF)
     (ask, folder), player = server(project), tidyrl.runtime.load(tidyrl.export("run").files[0])
@@ -86,7 +85,6 @@ def test_masks_frames_memory_and_wrappers(project):
         assert cause in ask(request | change)
 
 
-@pytest.mark.slow
 def test_all_of_a_teams_policies_are_served(project):
     project.train("task=speaker_listener", *TINY, "train.total_steps=64")
     ask, _ = server(project)

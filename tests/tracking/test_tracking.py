@@ -68,7 +68,6 @@ def test_a_refused_login_says_so(project, monkeypatch):
     assert ("refused the login" in printed, "zebrafish" in printed) == (True, False)
 
 
-@pytest.mark.slow
 def test_a_server_that_never_answers_does_not_hold_training_up(project, monkeypatch):
     over = threading.Event()
     monkeypatch.setattr("tidyrl.tracking.tracker.PATIENCE_SECONDS", 0.5)
@@ -89,7 +88,6 @@ def test_a_server_that_never_answers_does_not_hold_training_up(project, monkeypa
     assert project.runs("evaluate")[0].data.tags["mlflow.parentRunId"] == summary["run_id"]
 
 
-@pytest.mark.slowest
 def test_a_run_deleted_in_the_ui_trains_to_its_end(project):
     Path("hold").touch()
     process = project.start("train", *GUESS, "out=run")

@@ -57,7 +57,6 @@ def test_the_registry_is_the_one_that_mlflow_would_choose(project, monkeypatch):
         Store()
 
 
-@pytest.mark.slow
 def test_a_server_that_cannot_store_artifacts_is_found_before_training(project, monkeypatch):
     Path("a file").touch()
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")

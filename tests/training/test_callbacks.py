@@ -6,7 +6,6 @@ from helpers import curves, toy
 from PIL import Image
 
 
-@pytest.mark.slow
 def test_a_callback_logs_and_keeps_its_state_over_a_resume(project):
     summary = project.resumes_exactly("train.callbacks=[{name:parts:Diary,every:2}]")
     assert list(curves("run")["diary/iterations"].values()) == [2, 4, 6, 8, 10, 12, 14, 16]
@@ -24,7 +23,6 @@ def test_a_callback_is_closed_after_an_error_too(project):
     assert Path("closed").exists()
 
 
-@pytest.mark.slow
 def test_a_callback_changes_no_weight(project):
     watched = project.train(*toy("Guess"), "train.callbacks=[parts:Diary,parts:Forgetful]")
     assert "Forgetful.seen changes, and a resume would lose it" in project.printed
@@ -39,7 +37,6 @@ def test_a_stop_is_validated_and_checkpointed(project, monkeypatch):
     assert (summary["steps"], list(curves("run")["validation/return"])) == (192, [128, 192])
 
 
-@pytest.mark.slow
 def test_a_run_with_every_kind_of_part_reproduces_though_it_stopped_by_the_clock(
     project, monkeypatch
 ):

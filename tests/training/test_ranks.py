@@ -55,7 +55,12 @@ def test_the_average_over_ranks_is_the_whole_minibatchs_gradient(memory):
     shared = PPO(
         config,
         Setup(
-            models[1], Collector(envs[1]), 0, 1000, group=Group(terms=4), compiler=Compiler("torch")
+            models[1],
+            Collector(envs[1]),
+            0,
+            1000,
+            group=Group(logical_world_size=4),
+            compiler=Compiler("torch"),
         ),
     )
     assert dict(shared.iterate()) == pytest.approx(dict(alone.iterate()), abs=1e-5)
@@ -64,9 +69,7 @@ def test_the_average_over_ranks_is_the_whole_minibatchs_gradient(memory):
     assert not all(np.array_equal(*pair) for pair in pairs)
 
 
-@pytest.mark.parametrize(
-    "size", [pytest.param(2, marks=pytest.mark.slowest), pytest.param(3, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("size", [2, 3])
 def test_ranks_give_one_run_with_the_bytes_that_are_promised(project, size):
     commands = [(*arguments, f"out={name}") for name, arguments in PORTABLE.items()]
     longer = ("train.resume=cartpole", "train.total_steps=800")
@@ -100,10 +103,10 @@ def assert_carries_on(project, size, step):
 @pytest.mark.parametrize(
     ("fault", "codes", "cause", "then"),
     [
-        pytest.param("crash", [1, 1], "the motor fell off", 1, marks=pytest.mark.slow),
-        pytest.param("die", [1, 7], "has died", 1, marks=pytest.mark.slowest),
-        pytest.param("die", [1, 1, 7], "has died", 2, marks=pytest.mark.slowest),
-        pytest.param("hold", [1, 1, 1], "kept the others waiting", 2, marks=pytest.mark.slowest),
+        ("crash", [1, 1], "the motor fell off", 1),
+        ("die", [1, 7], "has died", 1),
+        ("die", [1, 1, 7], "has died", 2),
+        ("hold", [1, 1, 1], "kept the others waiting", 2),
     ],
 )
 def test_a_fault_on_one_rank_ends_all_by_name_and_the_run_carries_on(
@@ -127,7 +130,6 @@ def held(rank, size, *settings):
     return processes, hold
 
 
-@pytest.mark.slowest
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_signal_to_any_rank_checkpoints_first(project, rank):
     processes, hold = held(rank, 2)
@@ -139,7 +141,6 @@ def test_a_signal_to_any_rank_checkpoints_first(project, rank):
     assert_carries_on(project, 3, 320)
 
 
-@pytest.mark.slowest
 @pytest.mark.parametrize(
     ("sent", "cause"), [(signal.SIGKILL, "has died"), (signal.SIGSTOP, "has not answered for 20 s")]
 )
@@ -165,12 +166,8 @@ def test_the_others_end_in_time_when_rank_0_is_killed_or_frozen(project, sent, c
             "differs in seed (0 -> 1), source/mine.py, prize.txt",
             marks=pytest.mark.slow,
         ),
-        pytest.param(
-            ("task=cartpole", "algo=parts:Bandit"), "cannot be shared", marks=pytest.mark.slowest
-        ),
-        pytest.param(
-            (*toy("Guess"), "env.num_envs=1"), "too few for 2 ranks", marks=pytest.mark.slowest
-        ),
+        (("task=cartpole", "algo=parts:Bandit"), "cannot be shared"),
+        ((*toy("Guess"), "env.num_envs=1"), "too few for 2 ranks"),
     ],
 )
 def test_what_cannot_be_shared_is_refused_before_the_run_starts(project, settings, said):
@@ -183,14 +180,12 @@ def test_what_cannot_be_shared_is_refused_before_the_run_starts(project, setting
     assert project.runs() == []
 
 
-@pytest.mark.slowest
 def test_ranks_that_drift_apart_save_no_checkpoint(project):
     printed, _ = finish(start(2, (*GUESS, "ppo.lr_schedule=parts:by_rank")), [1, 1])
     assert "By step 128, rank 1 has other weights or actions than rank 0" in printed
     assert not project.unfinished_checkpoints()
 
 
-@pytest.mark.slowest
 def test_no_two_ranks_give_an_env_the_same_index(project):
     Path("indexed.py").write_text(
         "import os\nfrom filelock import FileLock\nfrom mine import Guess\n"

@@ -28,7 +28,6 @@ def assert_one_whole_run(project, summary):
         assert ours == theirs
 
 
-@pytest.mark.slow
 def test_an_exception_marks_the_run_failed_and_the_same_command_carries_on(project):
     project.crash()
     (run,) = project.runs()
@@ -45,7 +44,6 @@ def test_an_exception_marks_the_run_failed_and_the_same_command_carries_on(proje
     assert again["run_id"] != summary["run_id"]
 
 
-@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(project):
     command = (
         *VACUUM,
@@ -69,7 +67,6 @@ def test_kills_at_random_moments_change_nothing(project):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.slow
 def test_a_signal_checkpoints_first_and_a_second_trainer_is_refused(project, stop):
     Path("hold").touch()
     process = project.start("train", *GUESS, "out=run")
@@ -87,7 +84,6 @@ def test_a_signal_checkpoints_first_and_a_second_trainer_is_refused(project, sto
         assert "identical: 5 of 5" in project.run("reproduce", "run")
 
 
-@pytest.mark.slow
 def test_changed_params_or_code_start_afresh_and_keep_the_old_state(project):
     project.crash()
     assert project.train(*GUESS, "ppo.lr=0.5")["resumed_from"] == 0
@@ -108,7 +104,6 @@ def test_changed_params_or_code_start_afresh_and_keep_the_old_state(project):
         ("checkpoint.json", lambda data: data.replace(b"256", b"257")),
     ],
 )
-@pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(project, name, damage):
     project.crash()
     path = project.unfinished_checkpoints()[-1] / name
@@ -136,7 +131,6 @@ def test_a_worker_that_dies_is_reported(project):
     assert "died with exit code 7" in project.run("train", *GUESS, "env.workers=2", code=1)
 
 
-@pytest.mark.slow
 def test_an_env_that_is_not_deterministic_trains_on_and_says_so(project):
     project.crash("env.id=mine:Unseeded")
     summary = project.train(*GUESS, "env.id=mine:Unseeded")
@@ -145,7 +139,6 @@ def test_an_env_that_is_not_deterministic_trains_on_and_says_so(project):
     assert "not comparable" in project.run("reproduce", "run", code=3)
 
 
-@pytest.mark.slow
 def test_a_disk_that_takes_no_more_costs_no_checkpoint(project):
     wide = "model.hidden=[700,700]"
     project.crash(wide)
@@ -163,7 +156,6 @@ def test_a_disk_that_takes_no_more_costs_no_checkpoint(project):
     assert project.train(*GUESS, wide)["resumed_from"] == 256
 
 
-@pytest.mark.slowest
 def test_a_tracking_server_that_goes_away_costs_nothing(project, monkeypatch, tmp_path):
     port = free_port()
     shutil.copy("mlflow.db", tmp_path / "server.db")
@@ -208,7 +200,6 @@ def test_a_newer_format_is_refused(project):
     assert "needs ['time_travel']" in project.refused("evaluate", "checkpoint=run/final")
 
 
-@pytest.mark.slow
 def test_a_damaged_best_checkpoint_costs_neither_the_later_ones_nor_the_result(project):
     falling = ("ppo.lr=0.02", "ppo.epochs=8", "train.best_by=-return", "train.validate_every=64")
     falling += ("train.validation_episodes=16", "seed=2")
@@ -223,7 +214,6 @@ def test_a_damaged_best_checkpoint_costs_neither_the_later_ones_nor_the_result(p
     assert_one_whole_run(project, summary)
 
 
-@pytest.mark.slowest
 def test_slurms_signal_to_every_process_ends_in_a_checkpoint(project):
     Path("hold").touch()
     process = project.start("train", *GUESS, "env.workers=2", "out=run")
@@ -236,7 +226,6 @@ def test_slurms_signal_to_every_process_ends_in_a_checkpoint(project):
     assert "SIGUSR2 stopped the run at step 320" in process.communicate()[0]
 
 
-@pytest.mark.slowest
 def test_a_signal_does_not_wait_for_a_validation(project):
     slow = toy("SlowToValidate")
     Path("dawdle").touch()

@@ -18,6 +18,7 @@ from tidyrl.runs.history import Entry
 from tidyrl.runs.history_log import trace_name
 from tidyrl.runs.run_folder import RunFolder
 from tidyrl.support.files import write_json
+from tidyrl.support.startup import collect_garbage_rarely
 from tidyrl.training.assembly import assemble
 from tidyrl.training.callbacks import ProgressBar
 from tidyrl.training.loop import Training, train_again
@@ -81,6 +82,7 @@ def _blame(env: bool, step: int, how: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     watch_own_code()
+    collect_garbage_rarely()
     try:
         retrain(RunFolder(Path(sys.argv[1])), int(sys.argv[2]))
     except TidyError as error:

@@ -107,7 +107,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     importing = next((_module(f) for f in callers if f.f_code.co_name == "<module>"), "__main__")
     is_uri = event != "open" and path.startswith("file:")
     path = os.path.abspath(url2pathname(urlsplit(path).path) if is_uri else path)
-    writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_CREAT))
+    writes = event == "open" and _is_for_writing(path, arguments[2])
     if importing != "__main__":
         if not is_own_module(sys.modules.get(importing)):  # A library reads for itself.
             return
@@ -117,6 +117,13 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if (log := os.environ.get(LOG_VARIABLE)) and (path, writes) not in _logged:
         _logged.add((path, writes))
         append_to_log(log, path, writes)
+
+
+def _is_for_writing(path: str, flags: int) -> bool:
+    """Whether a file is opened to be written. An empty one that may be, such as a lock, is too."""
+    if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
+        return True
+    return bool(flags & os.O_RDWR) and os.path.isfile(path) and not os.path.getsize(path)
 
 
 def _can_change_a_run(callers: list[FrameType], called_from: str) -> bool:

@@ -19,7 +19,6 @@ SAC = ("algo=sac", "train.total_steps=4000", "model.hidden=[16,16]", "sac.miniba
 SAC += ("sac.lr=3e-3", "sac.learning_starts=200", "sac.gamma=0.95")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "requirement"),
     [(PPO, "heat_sum<=2"), (PPO, "gentle>=0.75"), (SAC, "heat_sum<=2")],
@@ -35,7 +34,6 @@ def test_training_uses_what_a_requirement_allows_and_no_more(project, algorithm,
     assert best["return"] == max(float(row["return"]) for row in rows if float(row["used"]) <= 2)
 
 
-@pytest.mark.slow
 def test_an_easy_period_in_validation_does_not_loosen_a_requirement(project):
     winter = ("env.validation.kwargs.warmth=0.25", "train.validation_episodes=1")
     best = project.train(*THROTTLE, *PPO, *winter, "train.require=['heat_sum<=2']")["best"]

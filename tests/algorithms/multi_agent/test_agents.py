@@ -164,7 +164,6 @@ def test_two_halves_give_the_weights_of_the_whole(tmp_path, arguments):
     np.testing.assert_equal(whole.weights(), rest.weights())
 
 
-@pytest.mark.slow
 def test_self_play_resumes_is_proved_and_plays_others(project):
     whole = project.train(*NIM, out="whole")
     assert "on any CPU" in project.printed
@@ -205,7 +204,6 @@ def test_self_play_resumes_is_proved_and_plays_others(project):
     assert not tidyrl.promote("good", "nim", match)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Signal", "Secret"])
 def test_the_exports_play_whole_games_as_evaluation_does(project, name):
     settings = ("model.memory=gru", "model.memory_size=4", f"env.central_critic={name == 'Signal'}")
@@ -242,7 +240,6 @@ def test_the_exports_play_whole_games_as_evaluation_does(project, name):
         assert policy.act(np.zeros((3, 1))).shape == (3,)
 
 
-@pytest.mark.slowest
 def test_workers_and_ranks_change_nothing(project):
     alone = project.train(*NIM, out="alone")["weights_sha256"]
     assert project.train(*NIM, "env.workers=2", out="workers")["weights_sha256"] == alone
@@ -296,7 +293,6 @@ def test_an_opponent_with_memory_sees_its_positions_in_the_opening(project):
     assert match.players[0][1].memory.tolist() == [[1]]
 
 
-@pytest.mark.slow
 def test_the_docs_lead_from_a_game_to_a_player(project):
     page = (ROOT / "docs/agents.md").read_text()
     shutil.copy(ROOT / "examples/nim.py", ".")

@@ -19,7 +19,6 @@ def test_it_learns_the_right_value(project, name, right):
     assert project.train(*game(name))["best"]["objective"] == right
 
 
-@pytest.mark.slow
 def test_continuous_actions_span_their_bounds_wherever_the_policy_acts(project):
     assert project.train(*game("Cruise", "env.self_play=true"))["best"]["objective"] > -3
     seen = np.zeros(1, np.int64)

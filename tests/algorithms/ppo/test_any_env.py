@@ -182,7 +182,6 @@ def test_standardised_values_suit_rewards_of_any_size(project, prize):
     assert best["validation"]["return"] > 6.3 * prize
 
 
-@pytest.mark.slow
 def test_a_run_starts_from_its_rule_and_is_proved_and_exported(project):
     project.train(*ORDER, *TINY, *PARTS, "train.clone=ailing:order", "ppo.critic_warm_up=8")
     assert "Cloning ailing:order" in project.printed

@@ -115,7 +115,6 @@ def test_a_population_acts_as_in_torch(spec, critic, memory):
     assert (compiler.refusal, policy.choose.traces) == (None, 1)
 
 
-@pytest.mark.slow
 def test_the_path_is_in_the_fingerprint_and_a_run_can_go_on_along_the_other(project):
     seconds = project.train(*CARTPOLE, "train.threads=2", out="fast")["seconds"]
     assert (

@@ -8,7 +8,6 @@ import tidyrl
 from tidyrl.support.state import load_state
 
 
-@pytest.mark.slow
 def test_own_schedules_set_the_rate_and_the_clip(project):
     project.resumes_exactly(
         "ppo.lr=0.01",
@@ -33,7 +32,6 @@ def test_an_extra_loss_moves_the_policy_and_is_logged_by_name(project):
     assert set(logged["loss/prefers_one_2"].values()) == {0}
 
 
-@pytest.mark.slow
 def test_an_extra_loss_trains_its_own_parameters_and_keeps_them_over_a_resume(project):
     project.resumes_exactly("ppo.lr=0.01", "ppo.extra_losses=[parts:Decoder]")
     kept = [

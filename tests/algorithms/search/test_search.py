@@ -126,7 +126,6 @@ def test_members_play_the_same_episodes_under_a_frozen_normaliser():
     np.testing.assert_allclose(weights_of(search.model), search.distribution.mean, rtol=1e-6)
 
 
-@pytest.mark.slow
 def test_search_resumes_reproduces_and_exports_like_ppo(project):
     command = (
         "task=gym",
@@ -147,7 +146,6 @@ def test_search_resumes_reproduces_and_exports_like_ppo(project):
     assert tidyrl.runtime.load("shipped/policy.onnx").act([[3], [-3]]).tolist() == [1, 0]
 
 
-@pytest.mark.slowest
 def test_search_starts_around_a_ppo_policy(project):
     project.train(*VACUUM, out="ppo")
     project.train(

@@ -30,7 +30,6 @@ def test_the_guides_phases_begin_before_its_run_ends(tmp_path):
     assert train["phases"][-1]["step"] < train["total_steps"]
 
 
-@pytest.mark.slowest
 def test_the_tutorial(project, monkeypatch):
     names = {}
     for language, text in re.findall(r"```(sh|python)\n(.*?)```", GUIDE, re.S):
@@ -54,7 +53,6 @@ def test_the_tutorial(project, monkeypatch):
     assert read_json("submission/kaiwu/agent_ppo/settings.json")["run_id"] == names["RUN_ID"]
 
 
-@pytest.mark.slowest
 def test_an_edit_retrains_and_reaches_the_export_but_not_an_earlier_checkpoint(project):
     def stamp():
         project.run("build-env", "out=built")
@@ -104,7 +102,6 @@ def observe(sights, memories, rows, moves, state, mask):
     "line",
     ["return float(fractions.Fraction(int(battery), 3))", "import math; return math.sqrt(battery)"],
 )
-@pytest.mark.slow
 def test_code_that_numba_cannot_compile_is_named_by_its_line_and_runs_uncompiled(project, line):
     Path("thirds.py").write_text(UNCOMPILABLE.format(line))
     message = project.refused("train", *VACUUM, "env.features=thirds")
@@ -113,7 +110,6 @@ def test_code_that_numba_cannot_compile_is_named_by_its_line_and_runs_uncompiled
     project.train(*VACUUM, "env.features=thirds", "env.compile=false")
 
 
-@pytest.mark.slow
 def test_own_maps_are_trained_on_and_recorded(project):
     layouts = generate_split("test", 5)[3:]
     Path("maps").mkdir()
@@ -146,7 +142,6 @@ def test_mistakes_are_named(project, setting, message):
     assert message in project.refused("train", *VACUUM, setting)
 
 
-@pytest.mark.slow
 def test_the_worst_episodes_are_replayed_and_lost_points_add_up(project):
     settings = ("env.max_step=30", "env.held_out_map_count=2", "eval.baselines=false")
     printed = project.run("evaluate", "policy=random", *settings, "eval.episodes=40", "out=eval")
@@ -161,7 +156,6 @@ def test_the_worst_episodes_are_replayed_and_lost_points_add_up(project):
     assert "Points lost per episode: flat 0.0" in printed
 
 
-@pytest.mark.slow
 def test_a_checkpoint_with_the_first_releases_features_needs_no_trust(project):
     fixture = ROOT / "tests/fixtures/format_1_vacuum"
     quick = ("env.compile=false", "eval.episodes=2", "eval.replay=false")
