@@ -36,11 +36,11 @@ os.environ |= {
 # The tests in these folders are about neither a run's model in MLflow nor evaluate's plots.
 ABOUT_TRAINING = (
     "algorithms",
-    "checkpoints",
     "compiler",
     "config",
     "envs",
     "provenance",
+    "runs",
     "training",
 )
 

@@ -18,8 +18,8 @@ FOLLOWED_BY = {
     "tutorial.md": "test_tutorial.py",
     "workbench.md": "envs/vacuum/test_workbench.py",
     "extending.md": "test_examples.py",
-    "studies.md": "stages/test_study_pipeline.py",
-    "logs.md": "stages/test_offline.py",
+    "studies.md": "studies/test_study_pipeline.py",
+    "logs.md": "offline/test_offline.py",
     "ranks.md": "cluster/test_cluster.py",
 }
 # These install, start the tests themselves, or need a cluster. agents.md's game has its own test.

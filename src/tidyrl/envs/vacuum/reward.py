@@ -1,4 +1,4 @@
-"""The reward for a policy that is free to give up. Runs of earlier releases name this one."""
+"""The reward for a policy that is free to give up."""
 
 from tidyrl.envs.vacuum.masked_reward import terms
 
