@@ -36,8 +36,6 @@ OWN_TENSORS = """
 import torch
 from tidyrl.extend import PPO
 
-pytestmark = pytest.mark.whole
-
 class Keeps(PPO):
     checkpointed = (*PPO.checkpointed, "total", "past", "shift", "on_cpu", "shifter")
 

@@ -160,6 +160,7 @@ def test_weights_stay_with_the_source_that_they_were_trained_on(project):
     assert read_json("after/metrics.json") == read_json("before/metrics.json")
 
 
+@pytest.mark.whole
 def test_old_runs_open_after_the_project_has_moved(project, monkeypatch):
     import mlflow
 

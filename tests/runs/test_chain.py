@@ -61,6 +61,7 @@ def test_a_damaged_log_costs_only_the_checkpoints_after_the_damage(project):
     assert "history.jsonl is missing or does not" in project.run("reproduce", "run", code=1)
 
 
+@pytest.mark.whole
 def test_a_checkpoint_acts_apart_from_its_run_and_final_keeps_its_curves(project):
     project.train(*toy("Guess"))
     for name in ("final", "checkpoints/step-000000000384"):

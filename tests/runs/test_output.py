@@ -54,6 +54,7 @@ def test_a_run_can_share_the_working_folder(project):
         ("export", ["policy.onnx"]),
     ],
 )
+@pytest.mark.whole
 def test_a_users_file_of_the_same_name_is_never_replaced(received, command, names):
     for name in names:
         write(f"shared/{name}", "{}")
@@ -133,6 +134,7 @@ def test_a_read_only_folder_is_a_short_error(received, command):
 
 
 @pytest.mark.parametrize("command", [*COMMANDS, "init", "compare"])
+@pytest.mark.whole
 def test_a_full_disk_is_a_short_error_and_keeps_the_earlier_files(received, command):
     arguments = writing_to("kept", command, received)
     if command != "init":
