@@ -39,8 +39,10 @@ ABOUT_TRAINING = (
     "compiler",
     "config",
     "envs",
+    "kaiwu",
     "provenance",
     "runs",
+    "studies",
     "training",
 )
 

@@ -48,8 +48,10 @@ def finish(processes, codes=None, seconds=240):
 if __name__ == "__main__":
     from tidyrl import cli
     from tidyrl.support.startup import collect_garbage_rarely
+    from tidyrl.training.session import Session
 
     collect_garbage_rarely()
+    Session._log_model = lambda *_: None  # It takes a second, and these tests are not about it.
     for number, arguments in enumerate(json.loads(sys.argv[2])):
         os.environ["TIDYRL_INIT_METHOD"] = f"file://{sys.argv[1]}/{number}"
         if code := cli.run(["train", *arguments]):

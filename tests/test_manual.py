@@ -60,7 +60,7 @@ def shrunk(words):
     return [word for word in words if word.partition("=")[0] not in small] + list(small.values())
 
 
-def follow(page, project, monkeypatch, with_other_programs):
+def follow(page, project, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
     Path("my_map.txt").write_text(format_map(generate_split("test", 1)[0]))
     Path("walk.py").write_text(re.search(r"```python\n(.*?)```", PAGES["README.md"], re.S)[1])
@@ -79,33 +79,28 @@ def follow(page, project, monkeypatch, with_other_programs):
                     without_numba(words[1])
                 sweeps = re.findall(r"(?i)sweep ([0-9a-f]{32})", printed) or [""]
                 printed += project.run(*shrunk([w.replace("SWEEP_ID", sweeps[0]) for w in words]))
-            elif with_other_programs and program == "mlflow":
+            elif program == "mlflow":
                 command = [program, *(word for word in words if word != "&"), "--port", str(port)]
                 servers.enter_context(serving(command, port))
-            elif with_other_programs:
+            else:
                 printed += shell(line.replace("5001", str(port)))
     return printed
 
 
-def pages_with(pattern):
-    followed = sorted(PAGES.keys() - FOLLOWED_BY.keys())
-    return [page for page in followed if any(re.match(pattern, c) for c in commands(page))]
+def pages_to_follow():
+    others = sorted(PAGES.keys() - FOLLOWED_BY.keys())
+    return [page for page in others if not all(map(NOT_RUN.match, commands(page)))]
 
 
-@pytest.mark.parametrize("page", pages_with("tidyrl "))
-def test_a_pages_tidyrl_commands_run(project, monkeypatch, page):
-    printed = follow(page, project, monkeypatch, with_other_programs=False)
-    assert ("identical" in printed) == any(" reproduce " in line for line in commands(page))
-    assert ("prices.csv" in printed) == (page == "data.md")
-
-
-@pytest.mark.parametrize("page", pages_with("dvc |mlflow |python "))
-def test_so_do_those_of_other_programs(project, monkeypatch, page):
+@pytest.mark.parametrize("page", pages_to_follow())
+def test_a_pages_commands_run(project, monkeypatch, page):
     if any(line.startswith("dvc") for line in commands(page)):
         project.run("init", ".", "--task=cartpole")
         set_params(*LOOP, *PPO, "eval.episodes=2")
         shell("git add . && git commit -qm start")
-    printed = follow(page, project, monkeypatch, with_other_programs=True)
+    printed = follow(page, project, monkeypatch)
+    assert ("identical" in printed) == any(" reproduce " in line for line in commands(page))
+    assert ("prices.csv" in printed) == (page == "data.md")
     assert ('{"predictions"' in printed) == (page == "export.md")
 
 

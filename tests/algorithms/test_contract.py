@@ -20,7 +20,6 @@ from tidyrl.loading.configs import for_training
 from tidyrl.models.determinism import seeded_torch
 from tidyrl.support.state import chunks_named
 
-pytestmark = pytest.mark.whole
 
 EACH = pytest.mark.parametrize("algo", SMALL)
 NEAR_100 = ("task=gym", "env.kwargs.centre=100")
@@ -80,6 +79,7 @@ def test_a_minibatch_of_one_is_finite_and_a_loss_that_is_not_names_the_step(proj
 
 
 @EACH
+@pytest.mark.whole
 def test_a_run_is_tracked_proved_evaluated_exported_promoted_and_extended(project, algo):
     summary = project.train(*command(project, algo))
     assert "on any CPU" in project.printed

@@ -12,6 +12,8 @@ from stand_in_gpu import stand_in_gpu
 
 LOOP = [each for each in TINY if not each.startswith("ppo.")]
 GUESS, AIM = ("task=gym", "env.id=mine:Guess"), ("task=gym", "env.id=mine:Aim")
+pytestmark = pytest.mark.whole
+
 SHORT = ("train.total_steps=128", "train.validate_every=64", "train.diagnose=false")
 RUNS = {
     "ppo": toy("Aim"),

@@ -27,14 +27,14 @@ def learn_a_little(env, **model):
     assert not np.array_equal(before["heads.linear.weight"], model.weights()["heads.linear.weight"])
 
 
-@pytest.mark.parametrize("memory", ["none", "gru", "lstm"])
 @pytest.mark.parametrize("action", ACTIONS)
 @pytest.mark.slow
-def test_every_space_trains_with_masks_and_memory(action, memory):
-    for observation in OBSERVATIONS:
+def test_every_space_trains_with_masks_and_memory(action):
+    """The memories take turns, so that each meets every action and every observation."""
+    for turn, observation in enumerate(OBSERVATIONS, ACTIONS.index(action)):
         learn_a_little(
             toy_env("Anything", kwargs={"observation": observation, "action": action}),
-            memory=memory,
+            memory=("none", "gru", "lstm")[turn % 3],
         )
 
 

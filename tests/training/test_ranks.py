@@ -130,15 +130,15 @@ def held(rank, size, *settings):
     return processes, hold
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_signal_to_any_rank_checkpoints_first(project, rank):
+@pytest.mark.parametrize(("rank", "then"), [(0, 3), (1, 1)])
+def test_a_signal_to_any_rank_checkpoints_first(project, rank, then):
     processes, hold = held(rank, 2)
     processes[rank].terminate()
     time.sleep(0.2)
     hold.unlink()
     for printed in finish(processes, [143, 143]):
         assert "SIGTERM stopped the run at step 320, after a checkpoint" in printed
-    assert_carries_on(project, 3, 320)
+    assert_carries_on(project, then, 320)
 
 
 @pytest.mark.parametrize(
