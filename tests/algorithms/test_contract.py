@@ -20,7 +20,6 @@ from tidyrl.loading.configs import for_training
 from tidyrl.models.determinism import seeded_torch
 from tidyrl.support.state import chunks_named
 
-
 EACH = pytest.mark.parametrize("algo", SMALL)
 NEAR_100 = ("task=gym", "env.kwargs.centre=100")
 DQN = (*NEAR_100, "env.id=mine:Guess", *SMALL["dqn"])
