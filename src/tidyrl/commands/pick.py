@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tidyrl.core.errors import UserError
 from tidyrl.core.requirements import requirements_of, unmet
-from tidyrl.core.results import MISSING_RATE, check_ranks_runs
+from tidyrl.core.results import MISSING_RATE, check_ranks_runs, metric_of
 from tidyrl.provenance.identity import identity_of
 from tidyrl.runs.history import standing
 from tidyrl.runs.output import Output
@@ -20,7 +20,7 @@ def pick(refs: Sequence[str], out: Path, report: Path) -> None:
     runs = _by_seed([run for ref in refs for run in runs_in(Path(ref)) or [find_run(ref, "RUN")]])
     summaries = {seed: read_json(run.path / SUMMARY) for seed, run in runs.items()}
     best = max(runs, key=lambda seed: standing(summaries[seed]["best"]))
-    name = summaries[best]["best_by"].removeprefix("-")
+    name = metric_of(summaries[best]["best_by"])
     check_ranks_runs(name)
     results = {seed: summary["best"]["validation"] for seed, summary in summaries.items()}
     scores = {seed: result[name] for seed, result in results.items() if name in result}

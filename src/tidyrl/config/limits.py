@@ -12,6 +12,7 @@ from tidyrl.config.compose import Composed
 from tidyrl.config.run_config import RunConfig
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.keys import Role, keys_with
+from tidyrl.core.results import metric_of
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.config import EnvConfig
 from tidyrl.envs.filters.chain import stacked_frames
@@ -29,7 +30,7 @@ def check_trainable(config: RunConfig) -> None:
         )
     algorithm_config(config).check_task(config.env)
     algorithm_config(config).check(config.env.num_envs, config.model)
-    check_result("train.best_by", (config.train.best_by or "return").removeprefix("-"), config.env)
+    check_result("train.best_by", metric_of(config.train.best_by or "return"), config.env)
     for requirement in config.train.requirements:
         check_result("train.require", requirement.name, config.env)
     if config.train.require and not algorithm_config(config).has_multipliers:

@@ -77,3 +77,13 @@ def reported(values: Array) -> Array:
 def mean_reported(values: Array) -> float:
     """The mean of the episodes that gave a number, or NaN if none did."""
     return float(numbers.mean()) if len(numbers := reported(values)) else np.nan
+
+
+def metric_of(score: str) -> str:
+    """The result that a score names. A score has a leading minus where lower is better."""
+    return score.removeprefix("-")
+
+
+def sign_of(score: str) -> int:
+    """1 if a higher value of this score's result is better, and -1 if a lower one is."""
+    return -1 if score.startswith("-") else 1

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from tidyrl import builtin
+from tidyrl.core.results import metric_of
 from tidyrl.envs.config import EnvConfig
 from tidyrl.provenance.data_names import names_in
 from tidyrl.runs.run_folder import RunFolder
@@ -53,7 +54,7 @@ def problem_settings(settings: Mapping[str, Any], score: str) -> dict[str, Any]:
     """
     env = {k.removeprefix("env."): v for k, v in settings.items() if k.startswith("env.")}
     config, defaults = _config_of(str(env.get("kind")), "id" in env)
-    deciding = config.problem_settings(env, score.removeprefix("-"))
+    deciding = config.problem_settings(env, metric_of(score))
     own = {f"env.{k}": v for k, v in deciding.items() if k not in defaults or v != defaults[k]}
     return own | ({REQUIRE: sorted(required)} if (required := settings.get(REQUIRE)) else {})
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tidyrl.core.requirements import requirements_of, unmet
+from tidyrl.core.results import metric_of, sign_of
 from tidyrl.core.step import Array
 from tidyrl.evaluation.difference import Difference
 from tidyrl.evaluation.statistics import Clusters, table_means
@@ -31,11 +32,11 @@ class Terms:
 
     @property
     def metric(self) -> str:
-        return self.score.removeprefix("-")
+        return metric_of(self.score)
 
     @property
     def sign(self) -> int:
-        return -1 if self.score.startswith("-") else 1
+        return sign_of(self.score)
 
     def unmet(self, table: Table) -> str:
         """The requirements that a table misses, in words.

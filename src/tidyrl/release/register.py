@@ -9,7 +9,7 @@ from tidyrl import builtin
 from tidyrl.config.roles import builtin_keys
 from tidyrl.core.keys import Role
 from tidyrl.core.requirements import Requirement
-from tidyrl.core.results import WRAPPED_RETURN
+from tidyrl.core.results import WRAPPED_RETURN, metric_of, sign_of
 from tidyrl.core.seeding import SPLITS
 from tidyrl.core.step import Array
 from tidyrl.evaluation.difference import Difference
@@ -52,7 +52,7 @@ def paired_figures(
     clusters: Clusters | None = None,
 ) -> dict[str, dict[str, float]]:
     """The figures of each policy's episodes, and the lead of the first over each of the others."""
-    score, sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
+    score, sign = metric_of(best_by), sign_of(best_by)
     (first, ours), figures = next(iter(tables.items())), {}
     for name, table in tables.items():
         known = [requirement for requirement in requirements if requirement.name in table]

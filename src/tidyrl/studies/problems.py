@@ -10,6 +10,7 @@ from typing import Any
 
 from tidyrl.core.errors import UserError, suggest
 from tidyrl.core.requirements import Requirement, requirements_of, shortfall
+from tidyrl.core.results import metric_of, sign_of
 from tidyrl.provenance.problem import REQUIRE, problem_settings, task_name
 from tidyrl.runs.result import PROBLEM_HASHES, Result
 from tidyrl.support.nested import as_typed
@@ -29,11 +30,11 @@ class Problem:
 
     @property
     def metric(self) -> str:
-        return self.score.removeprefix("-")
+        return metric_of(self.score)
 
     @property
     def sign(self) -> int:
-        return -1 if self.score.startswith("-") else 1
+        return sign_of(self.score)
 
     @property
     def requirements(self) -> list[Requirement]:

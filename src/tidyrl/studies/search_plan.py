@@ -19,7 +19,7 @@ from tidyrl.config.limits import check_trainable
 from tidyrl.config.overrides import as_tree, listed_values
 from tidyrl.config.schema import Config
 from tidyrl.core.errors import UserError
-from tidyrl.core.results import check_ranks_runs
+from tidyrl.core.results import check_ranks_runs, sign_of
 from tidyrl.envs.task import open_task
 from tidyrl.loading.configs import for_training
 from tidyrl.loading.parent import parent_of
@@ -90,7 +90,7 @@ def plan_search(overrides: Sequence[Override], settings: SearchConfig) -> Search
         score = config.train.best_by or open_task(config.env, Path(folder, "env")).score
     check_ranks_runs(score)
     _check_space(space, fixed, config, score)
-    direction = "minimize" if score.startswith("-") else "maximize"
+    direction = "minimize" if sign_of(score) < 0 else "maximize"
     if settings.direction not in (None, direction):
         say(f"Ignoring direction={settings.direction}: the search is for the best {score}.")
     stamp = [identity.settings, identity.stamp(), sorted(seeds), repr(space), settings.rungs]

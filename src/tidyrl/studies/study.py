@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tidyrl.core.errors import UserError, suggest
-from tidyrl.core.results import MISSING_RATE, check_ranks_runs
+from tidyrl.core.results import MISSING_RATE, check_ranks_runs, metric_of
 from tidyrl.core.step import Array
 from tidyrl.provenance.problem import problem_settings
 from tidyrl.runs.result import Result
@@ -117,9 +117,9 @@ def _validated_by_all(finished: Sequence[Result], metric: str) -> str:
         *({name.removesuffix(MISSING_RATE) for name in run.validation} for run in finished)
     )
     metric = metric.replace("validation/", "")
-    if metric.removeprefix("-") not in shared:
+    if metric_of(metric) not in shared:
         metric = metric.removesuffix("_mean").removesuffix("_rate")
-    if (name := metric.removeprefix("-")) not in shared:
+    if (name := metric_of(metric)) not in shared:
         raise UserError(f"--metric: not every run validated {name!r}. {suggest(name, shared)}")
     return metric
 

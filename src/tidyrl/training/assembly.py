@@ -19,6 +19,7 @@ from tidyrl.compiler.eager import first_weights
 from tidyrl.compiler.function import Compiler
 from tidyrl.config.run_config import RunConfig, TrainConfig
 from tidyrl.core.group import Group
+from tidyrl.core.results import sign_of
 from tidyrl.core.seeding import stream
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.capabilities import logs_of
@@ -211,7 +212,7 @@ def build_algorithm(config: RunConfig, setup: Setup) -> Algorithm:
 
 
 def _early_stopping(settings: TrainConfig) -> Callback:
-    sign = -1 if (settings.best_by or "").startswith("-") else 1
+    sign = sign_of(settings.best_by or "")
     return EarlyStopping(settings.stop_at and sign * settings.stop_at, settings.patience)
 
 

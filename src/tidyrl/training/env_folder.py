@@ -16,7 +16,7 @@ from tidyrl.config.limits import check_fit, check_memory
 from tidyrl.config.references import modules_named_in
 from tidyrl.config.run_config import RunConfig
 from tidyrl.core.errors import UserError
-from tidyrl.core.results import WRAPPED_RETURN
+from tidyrl.core.results import WRAPPED_RETURN, metric_of
 from tidyrl.core.seeding import SPLITS, Split
 from tidyrl.core.spec import EnvSpec
 from tidyrl.envs.checks import saying_when
@@ -97,7 +97,7 @@ def _as_first_probed(task: Task, config: RunConfig) -> Task:
 
 
 def _check_score(config: RunConfig, task: Task) -> None:
-    is_wanted = (config.train.best_by or "").removeprefix("-") == WRAPPED_RETURN
+    is_wanted = metric_of(config.train.best_by or "") == WRAPPED_RETURN
     if is_wanted and not task.traits.has_wrapped_return:
         raise UserError(f"train.best_by: this env has no wrapper that gives a {WRAPPED_RETURN}.")
 

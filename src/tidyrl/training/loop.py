@@ -13,7 +13,7 @@ from tidyrl.core.group import Group
 from tidyrl.core.protocols import Learner, Tracker
 from tidyrl.core.record import Record
 from tidyrl.core.requirements import shortfall
-from tidyrl.core.results import MISSING_RATE, WRAPPED_RETURN, means_of
+from tidyrl.core.results import MISSING_RATE, WRAPPED_RETURN, means_of, metric_of
 from tidyrl.core.seeding import stream
 from tidyrl.envs.trace import Trace, Turns
 from tidyrl.models.determinism import seeded_torch
@@ -209,7 +209,7 @@ class Training:
 
     def _rank(self, entry: Entry) -> None:
         """Add to a validated entry what `standing` ranks it by."""
-        name, validation = self.best_by.removeprefix("-"), entry["validation"]
+        name, validation = metric_of(self.best_by), entry["validation"]
         if missing := validation.get(name + MISSING_RATE, 0):
             entry["missing"] = missing
         if missed_by := shortfall(self.config.requirements, validation):

@@ -12,7 +12,7 @@ import numpy as np
 from tidyrl.config.limits import algorithm_config
 from tidyrl.config.schema import Config
 from tidyrl.core.requirements import unmet
-from tidyrl.core.results import with_flags_filled
+from tidyrl.core.results import metric_of, sign_of, with_flags_filled
 from tidyrl.core.seeding import stream
 from tidyrl.core.spec import ActionSpec
 from tidyrl.core.step import Array
@@ -68,7 +68,7 @@ def diagnosis_of(
     config: Config, out: Path, history: History, best_by: str, factory: Callable[..., Any] | None
 ) -> list[str]:
     """A line for each finding. Under requirements a low score may be the price of meeting them."""
-    score, sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
+    score, sign = metric_of(best_by), sign_of(best_by)
     curve = partial(_curve, history.curves)
     training, validation = sign * curve(f"episode/{score}"), sign * curve(f"validation/{score}")
     is_short = len(history.curves) < FEWEST_POINTS or len(training) < FEWEST_SCORES
