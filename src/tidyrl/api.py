@@ -22,8 +22,8 @@ from tidyrl.runs.disk_errors import explained_disk_errors
 from tidyrl.runs.run_folder import RECORD, RunFolder
 from tidyrl.support.nested import merge, unflatten
 from tidyrl.support.startup import import_from_working_folder, library_settings
-from tidyrl.tracking.active import under_active_run
 from tidyrl.tracking.refs import find_checkpoint
+from tidyrl.tracking.run_tags import under_active_run
 from tidyrl.training.callbacks import Callback
 from tidyrl.user_code import source
 from tidyrl.user_code.watch import watch_own_code

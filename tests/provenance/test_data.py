@@ -199,3 +199,28 @@ def test_too_many_files_are_refused(project, monkeypatch):
     monkeypatch.setattr(data_hashes, "MOST_FILES", 1)
     with pytest.raises(tidyrl.UserError, match="which is the limit"):
         hash_data(".")
+
+
+def test_a_file_that_only_training_reads_is_recorded_and_is_no_part_of_the_problem(project):
+    Path("advice.txt").write_text("1")
+    Path("bonus.txt").write_text("2")
+    Path("paid.py").write_text("from mine import Guess\nBONUS = open('bonus' + '.txt').read()\n")
+    Path("adviser.py").write_text(
+        "import paid\nADVICE = int(open('advice.txt').read())\ndef rule(seen): return ADVICE\n"
+    )
+    __import__("adviser")  # The env's module is then first imported by the rule's.
+    env = (*toy("Guess"), "env.id=paid:Guess")
+    project.train(*env, "train.clone=adviser:rule", out="cloned")
+    project.train(*env, out="plain")
+    data = read_json("cloned/record.json")["data"]
+    assert {name: data[name]["training_only"] for name in data} == {
+        "advice.txt": True,
+        "bonus.txt": False,
+    }
+    assert len({row["task"] for row in tidyrl.compare(["cloned", "plain"]).groups}) == 1
+
+    project.train(*toy("Guess"), "train.clone=adviser:rule", "env.data=['!bonus.txt']")
+    assert "get the same data" not in project.printed
+    Path("advice.txt").write_text("0")
+    assert "period of data" not in project.run("evaluate", "checkpoint=run", *QUICK_EVAL)
+    assert "advice.txt" in project.run("reproduce", "run", code=3)

@@ -9,7 +9,14 @@ from tidyrl.evaluation.offline.estimate import Estimate
 from tidyrl.evaluation.playing import Baselines, Episodes
 from tidyrl.loading.configs import for_checkpoint
 from tidyrl.loading.trained import Trained
-from tidyrl.offline.evaluate import ESTIMATED, estimate_of, figures_of, in_words, logs_of, scores_of
+from tidyrl.offline.evaluate import (
+    ESTIMATED,
+    estimate_of,
+    figures_of,
+    in_words,
+    logs_of_run,
+    scores_of,
+)
 from tidyrl.release.contest import Contest
 from tidyrl.release.gate import Decision, Terms
 from tidyrl.release.model_card import Scores
@@ -28,7 +35,7 @@ class EstimatedContest(Contest):
         return estimate_of(old, self.config)
 
     def play(self, new: Trained, holders: Any, baselines: Baselines) -> None:
-        self.episodes = Episodes("test", len(logs_of(new).splits["test"]))
+        self.episodes = Episodes("test", len(logs_of_run(new).splits["test"]))
         self.estimates = {"candidate": (ours := estimate_of(new, self.config))}
         self.estimates |= {"holder": holders} if holders else {}
         rival, name = (holders.interval, "the holder") if holders else (ours.logged, "the logs")

@@ -37,7 +37,7 @@ def evaluate(config: Config) -> Evaluation:
     with Output(out_folder(config.out, "evaluate")).claimed() as output:
         output.check_free("evaluate", ("metrics.json", "episodes.csv", STEPS_FILE))
         with open_trained(config, same_data=True) as trained:
-            checkpoint, logs = trained.checkpoint, logs_of(trained)
+            checkpoint, logs = trained.checkpoint, logs_of_run(trained)
             say(f"Estimating step {checkpoint.step:,} of run {checkpoint.run_id}")
             result = estimate_of(trained, config)
             write_csv((out := output.staging("evaluate")) / STEPS_FILE, list(_steps(trained)))
@@ -60,7 +60,7 @@ def evaluate(config: Config) -> Evaluation:
     return Evaluation(metrics, table, output.path, is_test_score=False)
 
 
-def logs_of(trained: Trained) -> Logs:
+def logs_of_run(trained: Trained) -> Logs:
     assert isinstance(trained.task, WithLogs)
     return trained.task.logs()
 
@@ -68,13 +68,13 @@ def logs_of(trained: Trained) -> Logs:
 def estimate_of(trained: Trained, config: Config) -> Estimate:
     if change := _resplit_by(trained, config):
         return Estimate(doubt=f"{change} changed, so it may have trained on today's test episodes")
-    return estimate(trained.model.cpu(), logs_of(trained), config.env.filters, config.seed)
+    return estimate(trained.model.cpu(), logs_of_run(trained), config.env.filters, config.seed)
 
 
 def _resplit_by(trained: Trained, config: Config) -> str | None:
     """What may have moved episodes from training to test since the run, if anything."""
     then, now = trained.checkpoint.config["env"], config.plain("env")["env"]
-    logs = logs_of(trained)
+    logs = logs_of_run(trained)
     is_by_time = logs.is_series or now["split"] == "time"
     if now["test_share"] > then["test_share"]:
         return "env.test_share has"
@@ -130,7 +130,7 @@ def _rows(table: Mapping[str, Array]) -> Iterator[dict[str, Any]]:
 
 def _steps(trained: Trained) -> Iterator[dict[str, Any]]:
     """The first test episodes, with the policy's action beside the logged one."""
-    logs, filters = logs_of(trained), trained.task.config.filters
+    logs, filters = logs_of_run(trained), trained.task.config.filters
     episodes = logs.splits["test"][:EPISODES]
     rows, lengths, seen = logs.rows_of(episodes), logs.lengths[episodes], filtered(logs, filters)
     chosen = GreedyPolicy(trained.model, logs, filters).in_env(

@@ -149,7 +149,7 @@ def still_read(recorded: Mapping[str, DataSet], env: EnvConfig) -> dict[str, Dat
     return {
         name: data_set
         for name, data_set in recorded.items()
-        if name in named or (data_set.found and not is_left_out(name, env))
+        if name in named or (data_set.found_in_env and not is_left_out(name, env))
     }
 
 

@@ -25,14 +25,16 @@ def problem_hashes(run: RunFolder, run_spec: RunSpec) -> dict[str, str]:
 
 
 def _data_hash(run_spec: RunSpec) -> str:
-    """Hash the data, without the files that only training's settings name."""
+    """Hash the data, without the files that only training reads."""
     settings = flatten(run_spec.settings)
     named, tested = (
         names_in(text for _, text in texts_in(values))
         for values in (settings, [problem_settings(settings, "return"), settings.get("env.data")])
     )
     data = {
-        name: hash_ for name, hash_ in run_spec.data_hashes.items() if name not in named - tested
+        name: data_set.sha256
+        for name, data_set in run_spec.data.items()
+        if not data_set.training_only and name not in named - tested
     }
     return digest(data)[:12]
 

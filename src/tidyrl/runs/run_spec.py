@@ -11,7 +11,7 @@ from tidyrl.support.files import digest
 
 @dataclass
 class DataSet:
-    """A file, a folder or a glob that the env reads."""
+    """A file, a folder or a glob that a run reads."""
 
     sha256: str
     size: int = 0
@@ -23,6 +23,13 @@ class DataSet:
     found: bool = False
     # The kinds of file that the env writes there, such as *.log. Only those in `files` are data.
     logs: list[str] = field(default_factory=list)
+    # Whether only the learning reads it, as with demonstrations, and no episode depends on it.
+    training_only: bool = False
+
+    @property
+    def found_in_env(self) -> bool:
+        """Whether episodes depend on it, though no setting names it."""
+        return self.found and not self.training_only
 
 
 @dataclass(frozen=True)

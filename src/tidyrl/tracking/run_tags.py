@@ -1,7 +1,9 @@
 """A training run's name and tags."""
 
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tidyrl import builtin
@@ -10,6 +12,7 @@ from tidyrl.provenance.problem import problem_hashes, task_name
 from tidyrl.runs.run_folder import RunFolder
 from tidyrl.runs.run_spec import RunSpec
 from tidyrl.support.nested import as_typed, flatten
+from tidyrl.support.startup import environment_variable
 
 LONGEST_NAME = 100
 _NOT_SHOWN = ("task", "env.id", "seed", "out", "env_dir", "trust", "eval.", "export.")
@@ -56,3 +59,15 @@ def record_tags(run: RunFolder, run_spec: RunSpec) -> dict[str, str]:
         "tidyrl.parent_weights": (run_spec.parent or {}).get("weights_sha256"),
     }
     return {key: str(value) for key, value in tags.items() if value}
+
+
+@contextmanager
+def under_active_run() -> Iterator[dict[str, str]]:
+    """Use the caller's active run's experiment in this block. Yields the tags of a child run."""
+    mlflow = sys.modules.get("mlflow")  # Without it, nobody has started a run.
+    if mlflow is None or (active := mlflow.active_run()) is None:
+        yield {}
+        return
+    # `mlflow.set_tracking_uri` sets MLFLOW_TRACKING_URI, so the store is the same already.
+    with environment_variable("MLFLOW_EXPERIMENT_ID", active.info.experiment_id):
+        yield {"mlflow.parentRunId": active.info.run_id}

@@ -229,7 +229,7 @@ def _checkpoint_store(
         "data": {
             name: data_set.sha256 for name, data_set in run_spec.data.items() if not data_set.logs
         },
-        "found_data": [name for name, data_set in run_spec.data.items() if data_set.found],
+        "found_data": [name for name, data_set in run_spec.data.items() if data_set.found_in_env],
         "env": read_json(run.path / SPEC),
     }
     bound = {name: (run.path / "source" / name).read_bytes() for name in run_spec.bound_source}

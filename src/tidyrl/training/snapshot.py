@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from inspect import getattr_static
@@ -87,7 +87,6 @@ def describe_run(
     settings = config.recorded()
     acting, named = acting_settings(settings, own_model), modules_named_in(settings)
     playing, own = find_own_code(modules_named_in(acting), acting), find_own_code(named, settings)
-    use.opened.add_imports_of(map(source.module_of, own.files))
     code = source.collect([*library, *named, *map(source.module_of, own.files)], lazy=False).files
     bound = set(own.files)
     for module in config.env.modules_of_weights().values():
@@ -106,7 +105,7 @@ def describe_run(
         places={path: relative_path(place) for path, place in own.places.items()},
         training_only=sorted(own.files.keys() - playing.files.keys()),
         own_model=own_model,
-        data=_data(config, use, names_in_code(playing.files, playing.places)),
+        data=_data(config, use, playing, own),
         portable=portable,
         in_torch=refusal,
         parent=_parent_in_brief(parent, bool(resumed)) if parent else None,
@@ -151,15 +150,25 @@ def _plays_otherwise(facts: Mapping[str, Any], parent: Checkpoint) -> bool:
     return bool(then) and then != facts.get("episodes")
 
 
-def _data(config: Config, use: FileUse, in_code: Collection[str]) -> dict[str, DataSet]:
-    out = out_folder(config.out, config.task)
-    data = describe_data([config.env, *phase_envs(config)], use, in_code, out)
+def _data(
+    config: Config, use: FileUse, playing: source.Source, own: source.Source
+) -> dict[str, DataSet]:
+    """The data of the env and the policy, and then what only the learning reads."""
+    envs, out = [config.env, *phase_envs(config)], out_folder(config.out, config.task)
+    in_code = names_in_code(playing.files, playing.places)
+    use.opened.add_imports_of(map(source.module_of, playing.files))
+    data = describe_data(envs, use, in_code, out)
     if data and not open_task(config.env).makes_splits_apart():
         say(
             "Validation and test get the same data as training. "
             "To hold some out, set env.validation.kwargs and env.test.kwargs."
         )
-    return data | {name: described(name) for name in algorithm_config(config).data()}
+    use.opened.add_imports_of(map(source.module_of, own.files))
+    whole = describe_data(envs, use, in_code, out)
+    whole |= {name: described(name) for name in algorithm_config(config).data()}
+    return {
+        name: replace(data_set, training_only=name not in data) for name, data_set in whole.items()
+    }
 
 
 def _library_modules(config: RunConfig, task: Task) -> list[str]:
