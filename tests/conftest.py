@@ -1,12 +1,15 @@
 import logging
 import os
 import shutil
+import subprocess
 import sys
-from contextlib import contextmanager
+import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import preloaded
 import pytest
-from helpers import ROOT, Project, shell, toy
+from helpers import ROOT, Project, shell, toy, wait_for
 from hypothesis import settings
 
 from tidyrl import cli
@@ -27,6 +30,9 @@ os.environ |= {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
     "DVC_NO_ANALYTICS": "1",
+    # MLflow's server otherwise starts a dozen processes, of which each imports MLflow.
+    "MLFLOW_WORKERS": "1",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     **{f"GIT_{who}_NAME": "tidyrl tests" for who in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{who}_EMAIL": "tests@example.invalid" for who in ("AUTHOR", "COMMITTER")},
@@ -91,6 +97,21 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.fixture(scope="session")
+def launchers(user_cache):
+    """A folder whose `python` and `tidyrl` start with the large libraries imported."""
+    with ExitStack() as stack:
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory())
+        )  # A socket's path is short.
+        preloaded.write_launchers(folder)
+        for server in preloaded.LIBRARIES:
+            command = [sys.executable, "-P", preloaded.__file__, "serve", folder, server]
+            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
+            wait_for((folder / f"{server}.socket").exists)
+        yield folder
+
+
 @contextmanager
 def working_folder(folder, empty_store):
     """An empty one, with the toy envs and plug-ins as the user's own modules."""
@@ -114,6 +135,10 @@ def project(tmp_path, monkeypatch, capfd, empty_store, request):
         monkeypatch.setattr("tidyrl.training.session.Session._log_model", lambda *_: None)
         monkeypatch.setattr("tidyrl.evaluation.testing.plot_learning", lambda *_: None)
         monkeypatch.setattr("tidyrl.evaluation.report.plot_scores", lambda *_: None)
+    if sys.platform == "linux" and not request.node.get_closest_marker("fresh_python"):
+        launchers = request.getfixturevalue("launchers")
+        monkeypatch.setattr(sys, "executable", str(launchers / "python"))
+        monkeypatch.setenv("PATH", str(launchers), prepend=os.pathsep)
     monkeypatch.setattr(logging.root, "handlers", logging.root.handlers.copy())
     monkeypatch.setattr("tidyrl.envs.watch._indices_in_use", set())  # Tests leave envs open.
     level = logging.root.level  # A sweep in this process lets Hydra set up logging.

@@ -20,7 +20,7 @@ from tidyrl.studies.sweep import SweepJob
 from tidyrl.support.children import is_alive
 from tidyrl.support.files import write_atomically
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.fresh_python]
 GUESS = toy("Guess")
 
 

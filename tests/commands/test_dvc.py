@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, TINY, VACUUM, read_json, set_params, shell, toy, wait_for, without_root
 
 from tidyrl.config.yaml_files import read_yaml
@@ -14,6 +15,7 @@ def stages_run(command="dvc repro", cwd="."):
     return re.findall(r"Running stage '(.+)'", shell(command, cwd))
 
 
+@pytest.mark.fresh_python
 def test_the_pipeline_from_a_wheel_to_a_reviewers_clone(project, wheel, monkeypatch, tmp_path):
     site = tmp_path / "site-packages"
     shell(f"python -m pip install --no-deps --no-index --target {site} {wheel}")
@@ -117,6 +119,7 @@ def test_every_way_of_changing_a_run_reaches_it(project):
     assert (latest("ppo.lr"), project.runs()[0].data.tags["dvc.experiment"]) == ("0.0003", "trial")
 
 
+@pytest.mark.fresh_python
 def test_a_read_only_install_trains_with_no_home_folder(project, wheel, tmp_path):
     locked = tmp_path / "locked"
     shell(f"python -m pip install --no-deps --no-index --target {locked}/site-packages {wheel}")

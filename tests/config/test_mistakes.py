@@ -52,6 +52,7 @@ def test_commands_by_hand_name_it_too(project):
         ("train.validation_episodes=1e10", "less than or equal to 1000000"),
     ],
 )
+@pytest.mark.fresh_python
 def test_a_size_past_its_limit_is_refused_within_little_memory(project, setting, limit):
     done = subprocess.run(
         [sys.executable, "-m", "tidyrl", "train", "task=gym", "env.id=pitfalls:Vast", setting],

@@ -155,6 +155,7 @@ def test_jobs_that_race_to_create_the_store_meet_in_one_experiment(project):
     assert len(project.runs()) == 8
 
 
+@pytest.mark.fresh_python
 def test_a_job_that_submitit_preempts_checkpoints_requeues_and_ends_the_same(project):
     Path("hold").touch()
     process = project.start("train", "-m", *GUESS, "hydra/launcher=submitit_local")
@@ -187,6 +188,7 @@ def test_a_sweep_whose_folder_was_deleted_gets_its_files_back(project):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.fresh_python
 def test_the_workers_of_a_killed_sweep_stop(project, stop):
     endless = [each for each in GUESS if not each.startswith(("train.total", "train.validate"))]
     endless += ["train.total_steps=1e9", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]

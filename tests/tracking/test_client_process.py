@@ -9,7 +9,7 @@ import psutil
 import pytest
 from helpers import read_json, toy, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.fresh_python
 
 GUESS = toy("Guess")
 OWN_STORE = """

@@ -59,8 +59,7 @@ def test_the_registry_is_the_one_that_mlflow_would_choose(project, monkeypatch):
 
 def test_a_server_that_cannot_store_artifacts_is_found_before_training(project, monkeypatch):
     Path("a file").touch()
-    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    server = ["mlflow", "server", "--workers=1", f"--port={(port := free_port())}"]
+    server = ["mlflow", "server", f"--port={(port := free_port())}"]
     server += ["--backend-store-uri=sqlite:///mlflow.db", "--artifacts-destination=a file/below"]
     with serving(server, port) as uri:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)

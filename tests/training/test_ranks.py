@@ -142,7 +142,11 @@ def test_a_signal_to_any_rank_checkpoints_first(project, rank, then):
 
 
 @pytest.mark.parametrize(
-    ("sent", "cause"), [(signal.SIGKILL, "has died"), (signal.SIGSTOP, "has not answered for 20 s")]
+    ("sent", "cause"),
+    [
+        (signal.SIGKILL, "has died"),
+        pytest.param(signal.SIGSTOP, "has not answered for 20 s", marks=pytest.mark.fresh_python),
+    ],
 )
 def test_the_others_end_in_time_when_rank_0_is_killed_or_frozen(project, sent, cause):
     (first, *others), hold = held(0, 3, "train.rank_timeout=20")

@@ -139,6 +139,7 @@ def test_an_env_that_is_not_deterministic_trains_on_and_says_so(project):
     assert "not comparable" in project.run("reproduce", "run", code=3)
 
 
+@pytest.mark.fresh_python
 def test_a_disk_that_takes_no_more_costs_no_checkpoint(project):
     wide = "model.hidden=[700,700]"
     project.crash(wide)
@@ -159,10 +160,9 @@ def test_a_disk_that_takes_no_more_costs_no_checkpoint(project):
 def test_a_tracking_server_that_goes_away_costs_nothing(project, monkeypatch, tmp_path):
     port = free_port()
     shutil.copy("mlflow.db", tmp_path / "server.db")
-    server = ["mlflow", "server", "--workers=1", f"--port={port}"]
+    server = ["mlflow", "server", f"--port={port}"]
     server += [f"--backend-store-uri=sqlite:///{tmp_path}/server.db"]
     server += [f"--artifacts-destination={tmp_path}/kept"]
-    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     Path("hold").touch()
     with serving(server, port) as uri:
@@ -214,6 +214,7 @@ def test_a_damaged_best_checkpoint_costs_neither_the_later_ones_nor_the_result(p
     assert_one_whole_run(project, summary)
 
 
+@pytest.mark.fresh_python
 def test_slurms_signal_to_every_process_ends_in_a_checkpoint(project):
     Path("hold").touch()
     process = project.start("train", *GUESS, "env.workers=2", "out=run")
