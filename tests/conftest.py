@@ -68,6 +68,8 @@ def pytest_collection_modifyitems(items):
         "test_release_f92b5ec.py",
         "test_release_f8f5b2a.py",
         "test_dvc.py",
+        "test_ranks.py",
+        "test_habits.py",
     )
     items.sort(key=lambda item: item.path.name not in longest)
 

@@ -84,8 +84,9 @@ def test_a_run_on_another_drive_is_evaluated_exported_and_promoted(project):
     """Under Wine and on GitHub's Windows, the checkout is not on the drive of temporary files."""
     outputs = Path(__file__).parents[1] / "outputs"
     outputs.mkdir(exist_ok=True)
+    plain = ("env.compile=false", "env.max_step=8", "train.total_steps=128")
     with tempfile.TemporaryDirectory(dir=outputs) as far:
-        project.train(*VACUUM, "env.compile=false", out=(run := f"{far}/run"))
+        project.train(*VACUUM, *plain, out=(run := f"{far}/run"))
         project.run("evaluate", f"checkpoint={run}", "eval.episodes=2", "out=test")
         assert Path("test/pictures/replay.gif").exists()
         project.run("compare", run)

@@ -95,6 +95,7 @@ def test_an_algorithm_trains_resumes_and_is_evaluated_there(project, gpu, name):
     project.run("evaluate", "checkpoint=more", "device=cuda", *QUICK_EVAL, "eval.baselines=false")
 
 
+@pytest.mark.fresh_python
 def test_every_other_command_works_there(project, gpu, monkeypatch):
     if gpu:  # `reproduce` trains in another process.
         Path("sitecustomize.py").write_text(

@@ -77,6 +77,7 @@ def test_an_edit_or_an_upgrade_restamps_only_the_stages_that_it_reaches(project,
     ],
     ids=["vacuum", "search"],
 )
+@pytest.mark.fresh_python
 def test_retraining_runs_no_file_that_the_record_lacks(project, monkeypatch, settings):
     project.train(*settings)
     monkeypatch.setenv("PYTHONVERBOSE", "1")
