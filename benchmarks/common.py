@@ -85,4 +85,4 @@ class Bench:
         quick = ("eval.replay=false", "eval.baselines=false", "eval.explain=false")
         out = tempfile.mkdtemp(prefix=f"{run}-test-", dir=self.folder)
         self.run("evaluate", f"checkpoint={run}", *quick, *arguments, f"out={out}")
-        return self.read(f"{out}/metrics.json")
+        return self.read(f"{out}/metrics.json") | {"out": out}

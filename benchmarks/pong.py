@@ -1,18 +1,25 @@
-"""An hour of Pong, with the atari preset's schedule, beside random play."""
+"""The first 500,000 steps of Pong, with the atari preset's schedule, beside random play."""
 
-import contextlib
-import subprocess
+import time
 
 from common import Bench
 
 from tidyrl.runs.run_folder import RunFolder
 
+STEPS = 500_000
+
+
+def last_step() -> int:
+    folders = bench.folder.glob(".tidyrl/*/checkpoints/step-" + "[0-9]" * 12)
+    return max((int(folder.name.removeprefix("step-")) for folder in folders), default=0)
+
+
 bench = Bench("pong")
 process = bench.start(
     "train", "task=atari", "train.validate_every=1e5", "train.validation_episodes=2"
 )
-with contextlib.suppress(subprocess.TimeoutExpired):
-    process.wait(3570)
+while process.poll() is None and last_step() < STEPS:
+    time.sleep(5)
 process.terminate()
 process.wait()
 

@@ -1,9 +1,10 @@
 """Each Gymnasium preset's mean test return, as the median of three seeds. Arguments name tasks."""
 
+import shutil
 import statistics
 import sys
 
-from common import SEEDS, Bench
+from common import ROOT, SEEDS, Bench
 
 BARS = {
     "cartpole": 495,
@@ -12,13 +13,16 @@ BARS = {
     "acrobot": -85,
     "lunarlander": 230,
     "hopper": 2000,
+    "cartpole algo=a2c:A2C": 475,
 }
 
 bench = Bench("presets")
+shutil.copy(ROOT / "examples/a2c.py", bench.folder)
 print("| task | steps | seeds 0, 1, 2 | median | bar |\n|---|---|---|---|---|")
 for task in sys.argv[1:] or BARS:
-    steps = max(bench.train(f"{task}{n}", f"task={task}", f"seed={n}")["steps"] for n in SEEDS)
-    returns = [bench.test(f"{task}{n}")["return_mean"] for n in SEEDS]
+    settings = f"task={task}".split()
+    steps = max(bench.train(f"seed{n}", *settings, f"seed={n}")["steps"] for n in SEEDS)
+    returns = [bench.test(f"seed{n}")["return_mean"] for n in SEEDS]
     median, each = statistics.median(returns), ", ".join(f"{value:.1f}" for value in returns)
     missed = "" if median >= BARS[task] else " (missed)"
     print(f"| {task} | {steps:,} | {each} | {median:.1f} | {BARS[task]}{missed} |", flush=True)

@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
+import pandas as pd
 from common import SEEDS, Bench, two_at_a_time
 
 from tidyrl.envs.vacuum.config import LOSSES
@@ -39,6 +40,15 @@ def in_full(metrics: dict) -> str:
     return f"{brief(metrics)}, {ends}; {lost}"
 
 
+def failures(tests: list[dict]) -> str:
+    episodes = pd.concat(pd.read_csv(f"{test['out']}/episodes.csv") for test in tests)
+    failed, others = episodes[episodes.failure == 1], episodes[episodes.failure == 0]
+    return (
+        f"{sum(failed.charges == 0)} of {len(failed)} failures came before the first charge, "
+        f"and the other episodes average {others.score.mean():.1f}"
+    )
+
+
 def scores() -> None:
     two_at_a_time(lambda seed: bench.train(f"seed{seed}", f"seed={seed}"), SEEDS)
     players = {f"seed{seed}": (f"seed{seed}",) for seed in SEEDS}
@@ -49,8 +59,10 @@ def scores() -> None:
         for player, metrics in results.items():
             print(f"{name}, {player}: {in_full(metrics)}")
         seeds = [results[f"seed{seed}"] for seed in SEEDS]
-        middle = {key: median(each[key] for each in seeds) for key in seeds[0]}
-        print(f"{name}, median of the seeds: {brief(middle)}", flush=True)
+        middle = {
+            key: median(each[key] for each in seeds) for key in ("score_mean", "failure_rate")
+        }
+        print(f"{name}, median of the seeds: {brief(middle)}; {failures(seeds)}", flush=True)
 
 
 def grid(axes: dict[str, tuple[int, ...]]) -> None:
