@@ -1,4 +1,7 @@
-"""Two ranks beside one, and the cost model of docs/ranks.md beside measurements. It needs root."""
+"""Two ranks beside one, and the cost model of docs/ranks.md beside measurements. It needs root.
+
+Arguments choose among the parts: slow, wide and delays.
+"""
 
 import os
 import subprocess
@@ -12,7 +15,7 @@ from common import FORMER, ROOT, Bench
 
 if os.getpid() != 1:  # torchrun listens on every interface, so it gets a network of its own.
     private = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    sys.exit(subprocess.run([*private, sys.executable, __file__]).returncode)
+    sys.exit(subprocess.run([*private, sys.executable, *sys.argv]).returncode)
 sys.path.append(str(ROOT / "tests/cluster"))
 from machines import Machine, two_machines
 
@@ -46,7 +49,8 @@ COMMON = (
     f"ppo.rollout_steps={ROLLOUT} ppo.epochs={EPOCHS} ppo.minibatch_size={ITERATION} "
     "train.threads=1 train.validate_every=1e9 train.validation_episodes=1 out=run"
 )
-SLOW_ENV, WIDE_NET = "env.kwargs.seconds=0.001", "env.kwargs.seconds=0 model.hidden=[512,512]"
+SLOW_ENV = "env.kwargs.seconds=0.001"
+WIDE_NET = "env.kwargs.seconds=0 model.hidden=[512,512] ppo.fast_path=false"
 # In bytes: an observation, and a row's action, mask, reward and flags. The two towers' weights.
 ROW, WEIGHTS = 64 * 4 + 8 + 4 + 8 + 2, 2 * (65 * 512 + 513 * 512) + 513 * 5
 
@@ -77,10 +81,12 @@ for folder in folders:
     (folder / "slow.py").write_text(ENV)
 train([], SLOW_ENV, 1)
 cases = {
-    "1 ms a step": (SLOW_ENV, 24, ROWS / 2 * ROW),
-    "A wide network": (WIDE_NET, 60, ROWS / 2 * ROW + 4 * WEIGHTS * EPOCHS / ROLLOUT),
+    "slow": (SLOW_ENV, 24, ROWS / 2 * ROW),
+    "wide": (WIDE_NET, 60, ROWS / 2 * ROW + 4 * WEIGHTS * EPOCHS / ROLLOUT),
 }
-for name, (settings, iterations, payload) in cases.items():
+parts = sys.argv[1:] or [*cases, "delays"]
+for name in filter(cases.get, parts):
+    settings, iterations, payload = cases[name]
     with two_machines() as machines:
         runs = [
             [measure(each, settings, iterations) for each in ([], machines)] for _ in range(ROUNDS)
@@ -89,7 +95,7 @@ for name, (settings, iterations, payload) in cases.items():
     print(f"{name}: two ranks are {spread(a[0] / b[0] for a, b in runs)} times as fast as one")
     print(f"  {one:.1f} and {two:.1f} ms a step of all rows")
     print(f"  {runs[0][1][1]:,.0f} bytes sent, where the model has {payload:,.0f}", flush=True)
-for delay in (0.001, 0.005, 0.02):
+for delay in (0.001, 0.005, 0.02) if "delays" in parts else ():
     with two_machines(delay) as machines:
         milliseconds, _ = measure(machines, SLOW_ENV, 16)
     print(
