@@ -103,9 +103,8 @@ def wheel(tmp_path_factory):
 def launchers(user_cache):
     """A folder whose `python` and `tidyrl` start with the large libraries imported."""
     with ExitStack() as stack:
-        folder = Path(
-            stack.enter_context(tempfile.TemporaryDirectory())
-        )  # A socket's path is short.
+        # pytest's own folders may be too long for a socket's path.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         preloaded.write_launchers(folder)
         for server in preloaded.LIBRARIES:
             command = [sys.executable, "-P", preloaded.__file__, "serve", folder, server]

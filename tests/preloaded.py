@@ -129,7 +129,10 @@ def run(arguments, folder, variables):
 
 
 def be_server(folder, server):
-    """A fork exits after its atexit functions. C++ destructors would wait for threads it lacks."""
+    """Serve requests, and in each fork run the command and exit with its code.
+
+    A fork exits right after its atexit functions, as C++ destructors would wait for lost threads.
+    """
     code = 1
 
     @atexit.register

@@ -163,8 +163,10 @@ def _data(
             "Validation and test get the same data as training. "
             "To hold some out, set env.validation.kwargs and env.test.kwargs."
         )
-    use.opened.add_imports_of(map(source.module_of, own.files))
-    whole = describe_data(envs, use, in_code, out)
+    whole = dict(data)
+    if learning_modules := own.files.keys() - playing.files.keys():
+        use.opened.add_imports_of(map(source.module_of, sorted(learning_modules)))
+        whole = describe_data(envs, use, in_code, out)
     whole |= {name: described(name) for name in algorithm_config(config).data()}
     return {
         name: replace(data_set, training_only=name not in data) for name, data_set in whole.items()
