@@ -13,6 +13,7 @@ import tidyrl
 from tidyrl.config.yaml_files import read_yaml
 from tidyrl.provenance import data_hashes
 from tidyrl.provenance.data_hashes import hash_data
+from tidyrl.runs.run_folder import RunFolder
 from tidyrl.support.files import sha256
 
 MARKET = (*toy("Market"), "env.kwargs.prize=prize.txt")
@@ -223,4 +224,66 @@ def test_a_file_that_only_training_reads_is_recorded_and_is_no_part_of_the_probl
     assert "get the same data" not in project.printed
     Path("advice.txt").write_text("0")
     assert "period of data" not in project.run("evaluate", "checkpoint=run", *QUICK_EVAL)
+    assert "advice.txt" in project.run("reproduce", "run", code=3)
+
+
+LAZY_ADVISER = """
+from functools import cache
+from pathlib import Path
+
+import paid
+
+@cache
+def advice():
+    Path("both.txt").read_text()
+    return int(Path("advice.txt").read_text())
+
+def rule(seen):
+    paid.fees()
+    return advice()
+
+@cache
+def weight():
+    return float(Path("weight.txt").read_text())
+
+def loss(batch, distribution, features):
+    return weight() * features.mean()
+"""
+LAZY_ENV = """
+from functools import cache
+from pathlib import Path
+
+from mine import Guess
+
+@cache
+def fees():
+    return Path("fees" + ".txt").read_text()
+
+class Paid(Guess):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 300:
+            Path("both" + ".txt").read_text()
+        return super().step(action)
+"""
+
+
+def test_a_file_that_the_learning_opens_later_counts_as_the_envs_only_if_its_code_reads_it(project):
+    for name in ("advice", "both", "fees", "weight"):
+        Path(f"{name}.txt").write_text("1")
+    Path("paid.py").write_text(LAZY_ENV)
+    Path("adviser.py").write_text(LAZY_ADVISER)
+    env = (*toy("Guess"), "env.id=paid:Paid", "train.total_steps=1536")
+    project.train(*env, "train.clone=adviser:rule", "ppo.extra_losses=[adviser:loss]")
+    data = RunFolder(Path("run")).run_spec().all_data
+    assert {name: data[name].training_only for name in data} == {
+        "advice.txt": True,
+        "weight.txt": True,
+        "both.txt": False,
+        "fees.txt": False,
+    }
+    Path("advice.txt").unlink()
+    project.run("evaluate", "checkpoint=run", *QUICK_EVAL)
     assert "advice.txt" in project.run("reproduce", "run", code=3)

@@ -27,6 +27,7 @@ from tidyrl.runs.run_spec import DataSet, RunSpec
 from tidyrl.support.files import digest
 from tidyrl.support.project import HIDDEN, project_root
 from tidyrl.user_code.opened import Opened, modified_at, read_log
+from tidyrl.user_code.source import module_of
 
 # Its key in build-env's stamp.
 STAMP = "late_data"
@@ -44,6 +45,7 @@ class LateData:
             opened, self.size = read_log(self.log), size
             self.events.add(late_data=self._without_logs(opened))
             self._add_reads(opened)
+            self.events.add(late_data=self._now_needed_to_play(opened))
 
     def _without_logs(self, opened: Opened) -> dict[str, DataSet | None]:
         """Each data set that the env has written to, less the files that it wrote."""
@@ -73,10 +75,25 @@ class LateData:
         for name in names:
             when_read = opened.read[str(place_of(name))]
             if modified_at(name) == when_read:
-                found[name] = described(name, found=True)
+                for_learning = self._only_learning_read(place_of(name), opened)
+                found[name] = replace(described(name, found=True), training_only=for_learning)
             elif when_read < self.began:  # Otherwise it is one that a simulator keeps rewriting.
                 reasons.append(f"{name} has changed since it was read")
         self.events.add(late_data=found, unprovable=next(iter(reasons), None))
+
+    def _now_needed_to_play(self, opened: Opened) -> dict[str, DataSet]:
+        """Each file that was found for the learning alone, and that other code has since read."""
+        return {
+            name: replace(data, training_only=False)
+            for name, data in self.events.run_spec.all_data.items()
+            if data.found and data.training_only
+            if not self._only_learning_read(place_of(name), opened)
+        }
+
+    def _only_learning_read(self, path: Path, opened: Opened) -> bool:
+        """Whether no module of the env or the policy had a part in reading this file."""
+        learning = {module_of(file) for file in self.events.run_spec.training_only}
+        return opened.readers.get(str(path), set()) <= learning
 
 
 def _paths_in(name: str, data: DataSet) -> list[Path]:

@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from inspect import getattr_static
@@ -30,7 +31,7 @@ from tidyrl.provenance.data import (
     explain_changes,
 )
 from tidyrl.provenance.data_names import names_in_code
-from tidyrl.provenance.file_use import FileUse
+from tidyrl.provenance.file_use import OPENED_LOG, FileUse
 from tidyrl.provenance.identity import library_hashes
 from tidyrl.provenance.own_code import find_own_code, unprovable_reason, unrecorded
 from tidyrl.runs.checkpoint import Checkpoint, acting_settings, traits_in
@@ -50,6 +51,7 @@ from tidyrl.support.project import out_folder
 from tidyrl.training.callbacks import load_callbacks
 from tidyrl.training.env_folder import build_env
 from tidyrl.user_code import source
+from tidyrl.user_code.opened import logging_opens
 
 IN_MEMORY = "its env was a Python object that no module defines"
 _SPEC = Path(SPEC).name
@@ -60,8 +62,12 @@ def describe_run(
     folder: Path,
     parent: Checkpoint | None,
     factory: Callable[..., Any] | None = None,
+    opened_log: Path | None = None,
 ) -> tuple[RunSpec, dict[str, bytes]]:
-    """Write `folder`/env, and return the run's record without its machine, and its source."""
+    """Write `folder`/env, and return the run's record without its machine, and its source.
+
+    `opened_log` gets the files that plug-ins open in the rehearsal, and may never open again.
+    """
     from tidyrl.training.rehearsal import rehearse
 
     # Try the env out.
@@ -80,7 +86,8 @@ def describe_run(
     library = _library_modules(config, task)
     spec = TypeAdapter(EnvSpec).validate_python(env["spec"])
     bare_spec = TypeAdapter(EnvSpec).validate_python(env["bare_spec"])
-    compiles, refusal = rehearse(config, spec, bare_spec, task)
+    with logging_opens(opened_log) if opened_log else nullcontext():
+        compiles, refusal = rehearse(config, spec, bare_spec, task)
     portable = compiles and not refusal
 
     # Find all the code that it runs.
@@ -207,7 +214,9 @@ def write_snapshot(
     ranks: int = 1,
 ) -> None:
     """Write the folder of a run that has yet to take a step: its inputs and its record."""
-    run_spec, code = describe_run(config, snapshot.path, parent, factory)
+    run_spec, code = describe_run(
+        config, snapshot.path, parent, factory, snapshot.path / OPENED_LOG
+    )
     if config.env_dir:
         _check_env_dir(Path(os.path.expanduser(config.env_dir)), snapshot.path / "env")
     write_files(snapshot.path / "source", code)

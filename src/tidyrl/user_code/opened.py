@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -32,12 +32,15 @@ class Opened:
     # With the time, in ns, at which each had last been modified when it was first read.
     read: dict[str, int] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
+    # For each file that was read: the modules that asked for it.
+    readers: dict[str, set[str]] = field(default_factory=dict)
 
-    def add(self, path: str, writes: bool, modified: int) -> None:
+    def add(self, path: str, writes: bool, modified: int, readers: Iterable[str] = ()) -> None:
         if writes:
             self.written.add(path)
         else:
             self.read.setdefault(path, modified)
+            self.readers.setdefault(path, set()).update(readers)
 
     def add_imports_of(self, modules: Iterable[str]) -> None:
         """Add what these modules opened as they were imported, which is often before anything is
@@ -49,7 +52,7 @@ class Opened:
 
 
 _at_import: defaultdict[str, Opened] = defaultdict(Opened)
-_logged: set[tuple[str, bool]] = set()
+_logged: set[tuple[str, bool, tuple[str, ...]]] = set()
 
 
 def modified_at(path: str | Path) -> int:
@@ -86,9 +89,9 @@ def read_log(log: Path) -> Opened:
     return opened
 
 
-def append_to_log(log: str | Path, path: str, writes: bool) -> None:
+def append_to_log(log: str | Path, path: str, writes: bool, modules: Sequence[str] = ()) -> None:
     with suppress(OSError), open(log, "ab") as file:
-        file.write(f"{json.dumps([path, writes, modified_at(path)])}\n".encode())
+        file.write(f"{json.dumps([path, writes, modified_at(path), modules])}\n".encode())
 
 
 def _forget_import(module: str, text: bytes) -> None:
@@ -114,9 +117,10 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         _at_import[importing].add(path, writes, modified_at(path))
     elif not _can_change_a_run(callers, called_from):
         return
-    if (log := os.environ.get(LOG_VARIABLE)) and (path, writes) not in _logged:
-        _logged.add((path, writes))
-        append_to_log(log, path, writes)
+    entry = (path, writes, _own_modules(callers) or (called_from,))
+    if (log := os.environ.get(LOG_VARIABLE)) and entry not in _logged:
+        _logged.add(entry)
+        append_to_log(log, *entry)
 
 
 def _is_for_writing(path: str, flags: int) -> bool:
@@ -133,8 +137,13 @@ def _can_change_a_run(callers: list[FrameType], called_from: str) -> bool:
     """
     if called_from.startswith(f"{LIBRARY}.envs."):
         return bool(callers)
-    own = any(is_own_module(sys.modules.get(_module(frame))) for frame in callers)
-    return own and called_from != f"{LIBRARY}.training.loop"
+    return bool(_own_modules(callers)) and called_from != f"{LIBRARY}.training.loop"
+
+
+def _own_modules(frames: list[FrameType]) -> tuple[str, ...]:
+    """The user's own modules that these frames run."""
+    modules = sorted({_module(frame) for frame in frames})
+    return tuple(module for module in modules if is_own_module(sys.modules.get(module)))
 
 
 def _callers(frame: FrameType | None) -> tuple[list[FrameType], str]:
