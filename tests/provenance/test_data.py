@@ -287,3 +287,32 @@ def test_a_file_that_the_learning_opens_later_counts_as_the_envs_only_if_its_cod
     Path("advice.txt").unlink()
     project.run("evaluate", "checkpoint=run", *QUICK_EVAL)
     assert "advice.txt" in project.run("reproduce", "run", code=3)
+
+
+KEEPS_ITS_FEE = """
+import gymnasium
+from mine import Guess
+from shop import fees
+
+class Paid(Guess):
+    def step(self, action):
+        fees.fee()
+        return super().step(action)
+
+gymnasium.register("Paid-v0", Paid)
+"""
+
+
+def test_each_job_of_a_sweep_records_a_file_that_a_module_reads_once_and_keeps(project):
+    Path("fee.txt").write_text("1")
+    Path("shop").mkdir()
+    Path("shop/fees.py").write_text(
+        "from functools import cache\n@cache\ndef fee(): return open('fe' + 'e.txt').read()\n"
+    )
+    Path("paid.py").write_text(KEEPS_ITS_FEE)
+    env = (*toy("Guess"), "env.id=paid:Paid-v0")
+    printed = project.run("train", "-m", *env, "seed=0,1", "out=sweep")
+    records = [read_json(path) for path in Path("sweep").glob("*/record.json")]
+    assert [list(record["data"]) for record in records] == [["fee.txt"]] * 2
+    assert [record["unprovable"] for record in records] == [None, None]
+    assert "Overriding" not in printed

@@ -22,6 +22,7 @@ from tidyrl.support.files import digest
 from tidyrl.support.nested import to_json
 from tidyrl.support.signals import StoppedError
 from tidyrl.support.startup import collect_garbage_rarely, import_from_working_folder
+from tidyrl.user_code.afresh import forget_kept_data
 from tidyrl.user_code.watch import watch_own_code
 
 
@@ -67,6 +68,7 @@ def _run_job(job: SweepJob, sweep_id: str, folder: Path) -> Outcome:
     collect_garbage_rarely()
     import_from_working_folder()
     watch_own_code()
+    forget_kept_data()
     from tidyrl.training.job import Job, PausedError
     from tidyrl.training.session import train
 

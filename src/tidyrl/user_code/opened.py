@@ -52,6 +52,8 @@ class Opened:
 
 
 _at_import: defaultdict[str, Opened] = defaultdict(Opened)
+# The user's modules that have read a file since they were imported, and may have kept its data.
+modules_that_read: set[str] = set()
 _logged: set[tuple[str, bool, tuple[str, ...]]] = set()
 
 
@@ -96,6 +98,7 @@ def append_to_log(log: str | Path, path: str, writes: bool, modules: Sequence[st
 
 def _forget_import(module: str, text: bytes) -> None:
     _at_import.pop(module, None)
+    modules_that_read.discard(module)
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
@@ -117,6 +120,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         _at_import[importing].add(path, writes, modified_at(path))
     elif not _can_change_a_run(callers, called_from):
         return
+    elif not writes:
+        modules_that_read.update(_own_modules(callers))
     entry = (path, writes, _own_modules(callers) or (called_from,))
     if (log := os.environ.get(LOG_VARIABLE)) and entry not in _logged:
         _logged.add(entry)
