@@ -5,20 +5,21 @@ import time
 from common import Bench
 
 from tidyrl.runs.run_folder import RunFolder
+from tidyrl.runs.store import folder_of, folders_in
 
 STEPS = 500_000
 
 
-def last_step() -> int:
-    folders = bench.folder.glob(".tidyrl/*/checkpoints/step-" + "[0-9]" * 12)
-    return max((int(folder.name.removeprefix("step-")) for folder in folders), default=0)
+def is_far_enough() -> bool:
+    runs = bench.folder.glob(".tidyrl/*/checkpoints")
+    return any(each >= folder_of(run, STEPS) for run in runs for each in folders_in(run))
 
 
 bench = Bench("pong")
 process = bench.start(
     "train", "task=atari", "train.validate_every=1e5", "train.validation_episodes=2"
 )
-while process.poll() is None and last_step() < STEPS:
+while process.poll() is None and not is_far_enough():
     time.sleep(5)
 process.terminate()
 process.wait()

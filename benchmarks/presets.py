@@ -16,11 +16,10 @@ BARS = {
     "cartpole algo=a2c:A2C": 475,
 }
 
-bench = Bench("presets")
-shutil.copy(ROOT / "examples/a2c.py", bench.folder)
 print("| task | steps | seeds 0, 1, 2 | median | bar |\n|---|---|---|---|---|")
 for task in sys.argv[1:] or BARS:
-    settings = f"task={task}".split()
+    bench, settings = Bench("presets"), f"task={task}".split()
+    shutil.copy(ROOT / "examples/a2c.py", bench.folder)
     steps = max(bench.train(f"seed{n}", *settings, f"seed={n}")["steps"] for n in SEEDS)
     returns = [bench.test(f"seed{n}")["return_mean"] for n in SEEDS]
     median, each = statistics.median(returns), ", ".join(f"{value:.1f}" for value in returns)

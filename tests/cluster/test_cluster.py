@@ -71,7 +71,6 @@ def server(home, monkeypatch):
     control = f"runuser -u postgres -- {tools}/pg_ctl -D {data} -l {data}/log"
     shell(f"runuser -u postgres -- {tools}/initdb -A trust {data}", home)
     shell(f"{control} -o '-h 127.0.0.1 -k {data}' start", home)
-    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     command = ["mlflow", "server", "--workers=1", f"--artifacts-destination={home}/artifacts"]
     command += ["--backend-store-uri=postgresql+psycopg2://postgres@127.0.0.1/postgres"]
     with serving(command, 5000) as uri:
