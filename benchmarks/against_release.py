@@ -17,7 +17,7 @@ TARGET = 0.6
 
 def _sides(bench: Bench) -> list[dict[str, str]]:
     """The variables that choose today's code, and the release's."""
-    return [{"PYTHONPATH": str(each)} for each in (ROOT / "src", released(bench))]
+    return [{"PYTHONPATH": str(source)} for source in (ROOT / "src", released(bench))]
 
 
 def _project(bench: Bench, side: dict[str, str]) -> Path:
@@ -57,8 +57,8 @@ def _row(title: str, pairs: list[list[Timed]]) -> str:
         spread(new.seconds / old.seconds for new, old in pairs),
         list(zip(*pairs, strict=True)),
     )
-    seconds = ", ".join(f"{median(each.seconds for each in side):.1f} s" for side in sides)
-    peaks = ", ".join(f"{max(each.megabytes for each in side):,.0f}" for side in sides)
+    seconds = ", ".join(f"{median(run.seconds for run in side):.1f} s" for side in sides)
+    peaks = ", ".join(f"{max(run.megabytes for run in side):,.0f}" for side in sides)
     return f"| {title}: its time | {RELEASE} | at most {TARGET} | {ratio} | {seconds} | {peaks} |"
 
 

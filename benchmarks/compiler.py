@@ -47,7 +47,7 @@ if "own" in names:
     report("Residual, against torch", Side(settings), Side([*settings, "ppo.fast_path=false"]))
 if "td3" in names:
     sac = arguments_of("sac", 12)
-    td3 = [each.replace("algo=sac", "algo=td3:TD3").replace("sac.", "td3.") for each in sac]
+    td3 = [setting.replace("algo=sac", "algo=td3:TD3").replace("sac.", "td3.") for setting in sac]
     report("TD3, against SAC", Side(td3), Side(sac))
 if "first" in names:
     first_run()

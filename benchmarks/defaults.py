@@ -124,7 +124,7 @@ def print_tables(wanted: set[str]) -> None:
         print("|---" * 7 + "|")
         for (name, row), futures in runs.items():
             title = row.overrides if name == "ablations" else name
-            print(f"| {title} {line(row, [each.result() for each in futures])}", flush=True)
+            print(f"| {title} {line(row, [run.result() for run in futures])}", flush=True)
 
 
 def print_times() -> None:

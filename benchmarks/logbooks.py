@@ -103,7 +103,7 @@ def true_return(case: Case, act: Callable[[np.ndarray], np.ndarray], episodes: i
         seen = [env.reset(seed=first + n)[0] for n, env in enumerate(envs)]
         running = set(range(len(envs)))
         while running:
-            actions = act(np.array([gymnasium.spaces.flatten(spaces[0], each) for each in seen]))
+            actions = act(np.array([gymnasium.spaces.flatten(spaces[0], row) for row in seen]))
             for n in sorted(running):
                 action = np.reshape(actions[n], spaces[1].shape).astype(spaces[1].dtype)[()]
                 seen[n], reward, terminated, truncated, _ = envs[n].step(action)

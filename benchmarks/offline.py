@@ -101,7 +101,7 @@ def print_table(cases: list[tuple[str, str]]) -> None:
         print(f"| {env}, {kind} | {logged:,.0f} | {ours:,.0f} | {peer:,.0f} | {estimates} |")
         leads.append((ours - peer) / max(abs(ours - logged), abs(peer - logged)))
         improved += [ours > top] if kind != "mediocre" else []
-    runs = [run for each in results.values() for run in each]
+    runs = [run for of_case in results.values() for run in of_case]
     given = [(run, *ends(run)) for run in runs if ends(run)]
     worse = [run for run in runs if run["true"] < run["logged_return_mean"]]
     print(f"Our mean lead over d3rlpy, as a share of the larger change: {mean(leads):+.2f}")

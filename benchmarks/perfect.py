@@ -21,4 +21,4 @@ def values(own: frozenset, other: frozenset) -> dict[int, int]:
 def play(observation: dict, mask: np.ndarray, rng: np.random.Generator | None = None) -> int:
     planes = observation["observation"].reshape(9, 2).T
     known = values(*(frozenset(np.flatnonzero(plane).tolist()) for plane in planes))
-    return rng.choice(sorted(each for each in known if known[each] == max(known.values())))
+    return rng.choice(sorted(move for move in known if known[move] == max(known.values())))

@@ -12,7 +12,7 @@ STEPS = 500_000
 
 def is_far_enough() -> bool:
     runs = bench.folder.glob(".tidyrl/*/checkpoints")
-    return any(each >= folder_of(run, STEPS) for run in runs for each in folders_in(run))
+    return any(folder >= folder_of(run, STEPS) for run in runs for folder in folders_in(run))
 
 
 bench = Bench("pong")

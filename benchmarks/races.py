@@ -192,6 +192,6 @@ def hold(bench: Bench, race: Race) -> str:
     print(f"{race.title}, our microseconds a step: {micros}")
     ratio = spread(mine.steps_per_s / peers.steps_per_s for mine, peers in pairs)
     sides = list(zip(*pairs, strict=True))
-    speeds = ", ".join(f"{median(each.steps_per_s for each in side):,.0f}" for side in sides)
-    peaks = ", ".join(f"{max(each.megabytes for each in side):,.0f}" for side in sides)
+    speeds = ", ".join(f"{median(run.steps_per_s for run in side):,.0f}" for side in sides)
+    peaks = ", ".join(f"{max(run.megabytes for run in side):,.0f}" for side in sides)
     return f"| {race.title} | {race.peer} | {race.target or ''} | {ratio} | {speeds} | {peaks} |"

@@ -57,13 +57,14 @@ ROW, WEIGHTS = 64 * 4 + 8 + 4 + 8 + 2, 2 * (65 * 512 + 513 * 512) + 513 * 5
 
 def train(machines: list[Machine], settings: str, steps: int) -> Timed:
     arguments = f"{COMMON} {settings} train.total_steps={steps}".split()
-    commands = [each.torchrun(1) for each in machines] or [[*TIDYRL, "train"]]
+    commands = [machine.torchrun(1) for machine in machines] or [[*TIDYRL, "train"]]
     with ThreadPoolExecutor() as pool:
         jobs = [
-            pool.submit(timed, [*each, *arguments], folders[n]) for n, each in enumerate(commands)
+            pool.submit(timed, [*command, *arguments], folders[n])
+            for n, command in enumerate(commands)
         ]
     sent.append(machines[1].bytes_sent() if machines else 0)
-    return max(each.result() for each in jobs)
+    return max(job.result() for job in jobs)
 
 
 def measure(machines: list[Machine], settings: str, iterations: int) -> tuple[float, float]:
@@ -89,9 +90,10 @@ for name in filter(cases.get, parts):
     settings, iterations, payload = cases[name]
     with two_machines() as machines:
         runs = [
-            [measure(each, settings, iterations) for each in ([], machines)] for _ in range(ROUNDS)
+            [measure(hosts, settings, iterations) for hosts in ([], machines)]
+            for _ in range(ROUNDS)
         ]
-    one, two = (median(each[n][0] for each in runs) for n in range(2))
+    one, two = (median(pair[n][0] for pair in runs) for n in range(2))
     print(f"{name}: two ranks are {spread(a[0] / b[0] for a, b in runs)} times as fast as one")
     print(f"  {one:.1f} and {two:.1f} ms a step of all rows")
     print(f"  {runs[0][1][1]:,.0f} bytes sent, where the model has {payload:,.0f}", flush=True)

@@ -49,7 +49,7 @@ def checkpoints_at(commit: str | None) -> list[list[tuple[int, str]]]:
         subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
         records = [folder / str(index) / "record.json" for index in range(len(MATRIX))]
         return [
-            [(each["step"], each["weights_sha256"]) for each in record["checkpoints"]]
+            [(entry["step"], entry["weights_sha256"]) for entry in record["checkpoints"]]
             for record in map(json.loads, map(Path.read_bytes, records))
         ]
 

@@ -22,7 +22,7 @@ CHOICES = {
 def defaults(bench: Bench) -> None:
     """From start to exit, since a worker takes time to start."""
     for name, (arguments, settings) in CHOICES.items():
-        seconds: dict[str, list[float]] = {each: [] for each in ("", *settings)}
+        seconds: dict[str, list[float]] = {setting: [] for setting in ("", *settings)}
         for _ in range(ROUNDS):
             for setting, times in seconds.items():
                 command = [*TIDYRL, "train", *arguments, *setting.split(), "out=run"]

@@ -25,7 +25,7 @@ TASKS = {
 }
 # What the release's task=gym set, less the keys that are searched.
 SEARCHED = ("ppo.lr", "ppo.gae_lambda", "ppo.entropy_coef")
-AS_RELEASED = [each for each in FORMER if not each.startswith(SEARCHED)]
+AS_RELEASED = [setting for setting in FORMER if not setting.startswith(SEARCHED)]
 RANDOM = ("hydra/sweeper/sampler=random", "hydra.sweeper.n_trials=10", "hydra.sweeper.rungs=[]")
 # `salt` changes which training episodes come, and nothing about how good they are to learn from.
 TOY = """
@@ -109,7 +109,7 @@ def tasks() -> None:
         races = [results[name, number] for number in range(SEARCHES)]
         cells = [f"{statistics.median(r['ours'][0] / r['full'][0] for r in races):.0%}"]
         for method in ("ours", "full", "random"):
-            scores = sorted(each[method][1] for each in races)
+            scores = sorted(result[method][1] for result in races)
             cells.append(f"{statistics.median(scores):.1f} ({scores[0]:.0f} to {scores[-1]:.0f})")
         print(f"| {name} | {' | '.join(cells)} |")
 

@@ -60,7 +60,7 @@ def scores() -> None:
             print(f"{name}, {player}: {in_full(metrics)}")
         seeds = [results[f"seed{seed}"] for seed in SEEDS]
         middle = {
-            key: median(each[key] for each in seeds) for key in ("score_mean", "failure_rate")
+            key: median(seed[key] for seed in seeds) for key in ("score_mean", "failure_rate")
         }
         print(f"{name}, median of the seeds: {brief(middle)}; {failures(seeds)}", flush=True)
 
@@ -77,5 +77,5 @@ def grid(axes: dict[str, tuple[int, ...]]) -> None:
 bench = Bench("vacuum")
 bench.train("compile", "train.total_steps=1")
 scores()
-for each in GRIDS:
-    grid(each)
+for axes in GRIDS:
+    grid(axes)

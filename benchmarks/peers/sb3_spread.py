@@ -28,7 +28,7 @@ total = 0.0
 for seed in work["test_seeds"]:
     seen, _ = game.reset(seed=seed)
     while game.agents:
-        batch = env.normalize_obs(np.array([seen[each] for each in game.agents]))
+        batch = env.normalize_obs(np.array([seen[agent] for agent in game.agents]))
         actions, _ = model.predict(batch, deterministic=True)
         seen, rewards, *_ = game.step(dict(zip(game.agents, actions, strict=True)))
         total += sum(rewards.values()) / agents
