@@ -56,7 +56,16 @@ def collect_garbage_rarely() -> None:
     Half the time of importing torch and MLflow otherwise goes on scanning what they define.
     """
     gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)
+    atexit.register(_collect_once)
+
+
+def _collect_once() -> None:
+    """Release the envs that are no longer used, and skip Python's further passes at exit.
+
+    The Atari emulator prints 40 lines about leaks if one is left.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 def find_a_place_for_caches() -> None:
