@@ -293,10 +293,12 @@ KEEPS_ITS_FEE = """
 import gymnasium
 from mine import Guess
 from shop import fees
+import town.market.stall
 
 class Paid(Guess):
     def step(self, action):
         fees.fee()
+        town.market.stall.RENT
         return super().step(action)
 
 gymnasium.register("Paid-v0", Paid)
@@ -309,6 +311,9 @@ def test_each_job_of_a_sweep_records_a_file_that_a_module_reads_once_and_keeps(p
     Path("shop/fees.py").write_text(
         "from functools import cache\n@cache\ndef fee(): return open('fe' + 'e.txt').read()\n"
     )
+    Path("town/market").mkdir(parents=True)  # A folder with no __init__.py, in one that has one.
+    Path("town/__init__.py").touch()
+    Path("town/market/stall.py").write_text("RENT = 1")
     Path("paid.py").write_text(KEEPS_ITS_FEE)
     env = (*toy("Guess"), "env.id=paid:Paid-v0")
     printed = project.run("train", "-m", *env, "seed=0,1", "out=sweep")

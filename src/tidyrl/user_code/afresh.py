@@ -18,9 +18,12 @@ def forget_kept_data() -> None:
     files = _project_files()
     if modules_that_read.isdisjoint(files) or any(map(_was_edited, files, files.values())):
         return  # After an edit, the next run says that it cannot be proved.
-    for name in files:
+    # A package that is imported again would not get back a subpackage that had stayed.
+    below = tuple(f"{name}." for name in files)
+    names = [name for name in sys.modules.copy() if name in files or name.startswith(below)]
+    for name in names:
         package, _, attribute = name.rpartition(".")
-        if package and package not in files:  # `from package import module` would find it there.
+        if package and package not in names:  # `from package import module` would find it there.
             vars(sys.modules[package]).pop(attribute, None)
         del sys.modules[name]
     # Gymnasium warns when a module registers its env a second time.

@@ -114,15 +114,16 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     is_uri = event != "open" and path.startswith("file:")
     path = os.path.abspath(url2pathname(urlsplit(path).path) if is_uri else path)
     writes = event == "open" and _is_for_writing(path, arguments[2])
+    own = _own_modules(callers)
     if importing != "__main__":
         if not is_own_module(sys.modules.get(importing)):  # A library reads for itself.
             return
         _at_import[importing].add(path, writes, modified_at(path))
-    elif not _can_change_a_run(callers, called_from):
+    elif not _can_change_a_run(callers, own, called_from):
         return
     elif not writes:
-        modules_that_read.update(_own_modules(callers))
-    entry = (path, writes, _own_modules(callers) or (called_from,))
+        modules_that_read.update(own)
+    entry = (path, writes, own or (called_from,))
     if (log := os.environ.get(LOG_VARIABLE)) and entry not in _logged:
         _logged.add(entry)
         append_to_log(log, *entry)
@@ -135,14 +136,14 @@ def _is_for_writing(path: str, flags: int) -> bool:
     return bool(flags & os.O_RDWR) and os.path.isfile(path) and not os.path.getsize(path)
 
 
-def _can_change_a_run(callers: list[FrameType], called_from: str) -> bool:
+def _can_change_a_run(callers: list[FrameType], own: Sequence[str], called_from: str) -> bool:
     """Whether the code that opened a file can change a run.
 
     Any env's code can, and the user's own. Callbacks, which the loop calls, only report.
     """
     if called_from.startswith(f"{LIBRARY}.envs."):
         return bool(callers)
-    return bool(_own_modules(callers)) and called_from != f"{LIBRARY}.training.loop"
+    return bool(own) and called_from != f"{LIBRARY}.training.loop"
 
 
 def _own_modules(frames: list[FrameType]) -> tuple[str, ...]:
